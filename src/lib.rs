@@ -1,0 +1,1 @@
+//! Pillion, a Kafka consumer sidecar.
