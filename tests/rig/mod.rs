@@ -1,0 +1,46 @@
+//! The test rig: real Apache Kafka and the real `pillion` binary, all on loopback.
+//!
+//! ```ignore
+//! let topic = Kafka::shared().topic(3);
+//! topic.produce(topic.numbered(100));
+//! let group = topic.group();
+//! let sidecar = group.sidecar().set("delivery.ordering", "none").start();
+//! sidecar.consume(100);
+//! group.wait_for_log_ends();
+//! ```
+//!
+//! Everything blocks, and panics with the cause when it cannot do its job. Nothing that the rig
+//! starts or writes outlives this process, except the cached jars. Java is needed only by
+//! [`Cluster`] and [`Kafka::shared`]; [`Kafka::at`] works with the embedded broker too.
+
+// Several targets include the rig, and each uses a part of it.
+#![allow(dead_code, unused_imports)]
+
+mod api;
+mod cluster;
+mod group;
+mod headers;
+mod java;
+mod kafka;
+mod metrics;
+mod port;
+mod process;
+mod producer;
+mod record;
+mod sidecar;
+mod topic;
+mod wait;
+
+pub use api::{Api, Batch, Delivery, PartitionStatus, Refusal, Reply, Status};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use group::{Commit, Group};
+pub use java::{cache_dir, java, java_tool};
+pub use kafka::{Kafka, unique};
+pub use metrics::Metrics;
+pub use port::Port;
+pub use process::{Output, Process, Scratch, Signal};
+pub use producer::Producer;
+pub use record::{Record, Stored};
+pub use sidecar::{Settings, Sidecar};
+pub use topic::Topic;
+pub use wait::{PATIENCE, holds_for, wait_for, wait_for_eq, wait_until};
