@@ -1,0 +1,133 @@
+//! What is known about each schema id. The caller passes in the time.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashSet};
+
+use super::Decoder;
+
+/// Beyond this many schemas, the idle ones are dropped.
+const SCHEMAS_MAX: usize = 1_000;
+/// Far longer than from a batch's `load` to its `decode`. A schema that was dropped in between
+/// would turn good records into base64.
+const IDLE_AFTER: Duration = Duration::from_secs(60);
+const UNUSABLE_MAX: usize = 10_000;
+/// Short, because a replica of the registry may learn of a new id after we do.
+const UNUSABLE_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Debug, PartialEq)]
+pub enum Standing {
+    Usable,
+    Unusable,
+    Missing,
+}
+
+#[derive(Default)]
+pub struct Cache {
+    schemas: HashMap<u32, Entry>,
+    unusable: HashSet<u32>,
+    /// The members of `unusable`, oldest first.
+    unusable_since: VecDeque<(u32, Instant)>,
+    warned: Option<Instant>,
+}
+
+struct Entry {
+    decoder: Arc<Decoder>,
+    looked_up: Instant,
+}
+
+impl Cache {
+    /// A usable schema stays for at least `IDLE_AFTER` from this call.
+    pub fn look_up(&mut self, id: u32, now: Instant) -> Standing {
+        if let Some(entry) = self.schemas.get_mut(&id) {
+            entry.looked_up = now;
+            return Standing::Usable;
+        }
+        self.forget_unusable(now);
+        if self.unusable.contains(&id) {
+            Standing::Unusable
+        } else {
+            Standing::Missing
+        }
+    }
+
+    pub fn decoder(&self, id: u32) -> Option<Arc<Decoder>> {
+        Some(Arc::clone(&self.schemas.get(&id)?.decoder))
+    }
+
+    pub fn insert(&mut self, id: u32, decoder: Decoder, now: Instant) {
+        if self.schemas.len() >= SCHEMAS_MAX {
+            self.schemas
+                .retain(|_, entry| now - entry.looked_up < IDLE_AFTER);
+        }
+        let entry = Entry {
+            decoder: Arc::new(decoder),
+            looked_up: now,
+        };
+        self.schemas.insert(id, entry);
+    }
+
+    pub fn insert_unusable(&mut self, id: u32, now: Instant) {
+        if self.unusable.insert(id) {
+            self.unusable_since.push_back((id, now));
+        }
+        self.forget_unusable(now);
+    }
+
+    /// True once per `UNUSABLE_FOR`, so that a topic of binary data does not flood the log.
+    pub fn warning_is_due(&mut self, now: Instant) -> bool {
+        self.warned.take_if(|at| now - *at >= UNUSABLE_FOR);
+        let due = self.warned.is_none();
+        self.warned.get_or_insert(now);
+        due
+    }
+
+    fn forget_unusable(&mut self, now: Instant) {
+        while let Some(&(id, since)) = self.unusable_since.front()
+            && (now - since >= UNUSABLE_FOR || self.unusable.len() > UNUSABLE_MAX)
+        {
+            self.unusable_since.pop_front();
+            self.unusable.remove(&id);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::codec::schema::SchemaType;
+
+    fn decoder() -> Decoder {
+        Decoder::new(SchemaType::Json, "{}", &[]).unwrap()
+    }
+
+    #[test]
+    fn an_unusable_id_is_asked_for_again_after_a_while() {
+        let (mut cache, start) = (Cache::default(), Instant::now());
+        cache.insert_unusable(7, start);
+        let halfway = start + UNUSABLE_FOR / 2;
+        assert_eq!(cache.look_up(7, halfway), Standing::Unusable);
+        assert_eq!(cache.look_up(7, start + UNUSABLE_FOR), Standing::Missing);
+    }
+
+    #[test]
+    fn a_flood_of_unusable_ids_is_bounded_and_evicts_no_schema() {
+        let (mut cache, now) = (Cache::default(), Instant::now());
+        cache.insert(1, decoder(), now);
+        (2..30_000).for_each(|id| cache.insert_unusable(id, now));
+        assert_eq!(cache.unusable.len(), UNUSABLE_MAX);
+        assert_eq!(cache.look_up(1, now), Standing::Usable);
+    }
+
+    #[test]
+    fn a_full_cache_drops_only_idle_schemas() {
+        let (mut cache, start) = (Cache::default(), Instant::now());
+        (0..SCHEMAS_MAX as u32).for_each(|id| cache.insert(id, decoder(), start));
+        cache.look_up(5, start + IDLE_AFTER / 2);
+        cache.insert(5_000, decoder(), start + IDLE_AFTER);
+        assert_eq!(cache.schemas.len(), 2);
+        assert!(cache.decoder(5).is_some());
+    }
+}

@@ -1,0 +1,192 @@
+//! Writes JSON straight into a reply, within limits of depth and size.
+
+use std::fmt::Arguments;
+use std::io::Write;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::SignedDuration;
+use jiff::civil::{DateTime, datetime};
+use num_bigint::{BigInt, Sign};
+use serde::Serialize;
+use serde::de::IgnoredAny;
+
+/// Levels of JSON. It bounds our recursion, and keeps one record from breaking the app's parser.
+pub const DEPTH_MAX: usize = 100;
+/// Field names and defaults take no room in a payload, so JSON may be far larger. But a few bytes
+/// can also claim a billion nulls. Every step of decoding writes something, so these three bound
+/// its work as well.
+const SIZE_ALLOWANCE: usize = 16 << 10;
+const GROWTH_MAX: usize = 256;
+const SIZE_MAX: usize = 32 << 20;
+/// Printing takes time quadratic in a decimal's length. This is over 2,400 digits.
+const DECIMAL_BYTES_MAX: usize = 1024;
+/// A larger scale is written as an exponent rather than as a run of zeros.
+const PLAIN_SCALE_MAX: usize = 1000;
+
+pub struct Writer<'a> {
+    out: &'a mut Vec<u8>,
+    /// The length that `out` may reach.
+    end: usize,
+    depth: usize,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(out: &'a mut Vec<u8>, payload_length: usize) -> Self {
+        let size = payload_length.saturating_mul(GROWTH_MAX);
+        let end = out.len() + size.saturating_add(SIZE_ALLOWANCE).min(SIZE_MAX);
+        Self { out, end, depth: 0 }
+    }
+
+    #[inline]
+    pub fn check_size(&self) -> Option<()> {
+        (self.out.len() <= self.end).then_some(())
+    }
+
+    /// Starts an object or array. Each member is to be followed by a [`Self::comma`].
+    #[inline]
+    pub fn open(&mut self, bracket: u8) -> Option<()> {
+        self.out.push(bracket);
+        self.depth += 1;
+        (self.depth <= DEPTH_MAX).then_some(())
+    }
+
+    #[inline]
+    pub fn comma(&mut self) -> Option<()> {
+        self.out.push(b',');
+        self.check_size()
+    }
+
+    #[inline]
+    pub fn close(&mut self, bracket: u8) {
+        self.depth -= 1;
+        match self.out.last_mut() {
+            Some(last @ b',') => *last = bracket,
+            _ => self.out.push(bracket),
+        }
+    }
+
+    #[inline]
+    pub fn raw(&mut self, json: &str) {
+        self.out.extend_from_slice(json.as_bytes());
+    }
+
+    #[inline]
+    pub fn boolean(&mut self, value: bool) {
+        self.raw(if value { "true" } else { "false" });
+    }
+
+    #[inline]
+    pub fn integer(&mut self, value: impl itoa::Integer) {
+        self.raw(itoa::Buffer::new().format(value));
+    }
+
+    pub fn quoted_integer(&mut self, value: impl itoa::Integer) {
+        self.out.push(b'"');
+        self.integer(value);
+        self.out.push(b'"');
+    }
+
+    /// The shortest digits that read back as the same number of this width.
+    pub fn float(&mut self, value: impl Into<f64> + Serialize + Copy) -> Option<()> {
+        match value.into() {
+            f64::INFINITY => self.raw("\"Infinity\""),
+            f64::NEG_INFINITY => self.raw("\"-Infinity\""),
+            wide if wide.is_nan() => self.raw("\"NaN\""),
+            _ => serde_json::to_writer(&mut *self.out, &value).ok()?,
+        }
+        Some(())
+    }
+
+    #[inline]
+    pub fn string(&mut self, utf8: &[u8]) -> Option<()> {
+        self.check_room(utf8.len())?;
+        json_escape_simd::escape_into(simdutf8::basic::from_utf8(utf8).ok()?, self.out);
+        Some(())
+    }
+
+    pub fn base64(&mut self, bytes: &[u8]) -> Option<()> {
+        let length = base64::encoded_len(bytes.len(), true)?;
+        self.check_room(length)?;
+        self.out.push(b'"');
+        let start = self.out.len();
+        self.out.resize(start + length, 0);
+        STANDARD.encode_slice(bytes, &mut self.out[start..]).ok()?;
+        self.out.push(b'"');
+        Some(())
+    }
+
+    /// A string whose text needs no escaping.
+    pub fn quoted(&mut self, text: Arguments<'_>) -> Option<()> {
+        write!(self.out, "\"{text}\"").ok()
+    }
+
+    /// `unscaled`, a big-endian two's complement integer, divided by ten to the power of `scale`.
+    pub fn decimal(&mut self, unscaled: &[u8], scale: i32) -> Option<()> {
+        if unscaled.len() > DECIMAL_BYTES_MAX {
+            return None;
+        }
+        let unscaled = BigInt::from_signed_bytes_be(unscaled);
+        match usize::try_from(scale) {
+            Ok(0) => self.quoted(format_args!("{unscaled}")),
+            Ok(scale @ ..=PLAIN_SCALE_MAX) => {
+                let sign = if unscaled.sign() == Sign::Minus {
+                    "-"
+                } else {
+                    ""
+                };
+                let digits = format!("{:01$}", unscaled.magnitude(), scale + 1);
+                let (whole, fraction) = digits.split_at(digits.len() - scale);
+                self.quoted(format_args!("{sign}{whole}.{fraction}"))
+            }
+            _ => self.quoted(format_args!("{unscaled}E{:+}", -i64::from(scale))),
+        }
+    }
+
+    /// Copies a payload that is JSON already.
+    pub fn embed(&mut self, json: &[u8]) -> Option<()> {
+        self.check_room(json.len())?;
+        let text = simdutf8::basic::from_utf8(json).ok()?;
+        serde_json::from_str::<IgnoredAny>(text).ok()?;
+        nests_within_limit(json).then(|| self.raw(text))
+    }
+
+    #[inline]
+    fn check_room(&self, length: usize) -> Option<()> {
+        (self.out.len() + length <= self.end).then_some(())
+    }
+}
+
+/// The calendar time this long after 1970 began, if RFC 3339 has a way to write its year.
+pub fn calendar_time(since_epoch: SignedDuration) -> Option<DateTime> {
+    const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+    let time = EPOCH.checked_add(since_epoch).ok()?;
+    (time.year() >= 1).then_some(time)
+}
+
+/// A member's name, ready to be followed by its value.
+pub fn label(name: &str) -> Box<str> {
+    (json_escape_simd::escape(name) + ":").into()
+}
+
+fn nests_within_limit(valid_json: &[u8]) -> bool {
+    // Counting is vectorised, and settles nearly every payload.
+    let brackets = valid_json.iter().filter(|byte| matches!(byte, b'[' | b'{'));
+    if brackets.count() <= DEPTH_MAX {
+        return true;
+    }
+    let (mut depth, mut in_string) = (0, false);
+    let mut bytes = valid_json.iter();
+    while depth <= DEPTH_MAX
+        && let Some(byte) = bytes.next()
+    {
+        match byte {
+            b'"' => in_string = !in_string,
+            b'\\' => _ = bytes.next(),
+            b'[' | b'{' if !in_string => depth += 1,
+            b']' | b'}' if !in_string => depth -= 1,
+            _ => {}
+        }
+    }
+    depth <= DEPTH_MAX
+}
