@@ -2,3 +2,21 @@
 
 #[path = "../rig/mod.rs"]
 mod rig;
+
+mod samples;
+mod webhook;
+mod workers;
+
+mod absence;
+mod bytes;
+mod commits;
+mod controls;
+mod dead_letters;
+mod delivery;
+mod flow;
+mod gaps;
+mod lanes;
+mod leases;
+mod produce;
+mod push;
+mod runbook;

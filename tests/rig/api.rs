@@ -1,13 +1,15 @@
 //! A sidecar's HTTP listeners, as an app and a scraper use them.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use reqwest::blocking::{Client, RequestBuilder};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Metrics, PATIENCE, Record, wait_for, wait_for_eq};
@@ -56,6 +58,12 @@ pub struct Batch {
     pub records: Vec<Delivery>,
     #[serde(default)]
     pub refused: Vec<Refusal>,
+}
+
+/// A batch whose fields keep their exact text, as embedded JSON would not if it were parsed.
+#[derive(Debug, Deserialize, Serialize)]
+pub struct RawBatch {
+    pub records: Vec<HashMap<String, Box<RawValue>>>,
 }
 
 /// One delivery of one record.

@@ -3,6 +3,7 @@
 use std::sync::OnceLock;
 
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::kafka::ATTEMPT;
@@ -91,15 +92,18 @@ impl Group {
 
     /// Commits as another client would. The broker takes it only while the group has no member.
     pub fn commit(&self, partition: i32, offset: i64, metadata: &str) {
+        self.try_commit(partition, offset, metadata)
+            .expect("commit");
+    }
+
+    pub fn try_commit(&self, partition: i32, offset: i64, metadata: &str) -> KafkaResult<()> {
         let mut list = TopicPartitionList::new();
         let mut element = list.add_partition(&self.topic.name, partition);
         element
             .set_offset(Offset::Offset(offset))
             .expect("an offset");
         element.set_metadata(metadata);
-        self.observer()
-            .commit(&list, CommitMode::Sync)
-            .expect("commit");
+        self.observer().commit(&list, CommitMode::Sync)
     }
 
     fn observer(&self) -> &BaseConsumer {

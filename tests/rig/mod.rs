@@ -31,7 +31,7 @@ mod sidecar;
 mod topic;
 mod wait;
 
-pub use api::{Api, Batch, Delivery, PartitionStatus, Refusal, Reply, Status};
+pub use api::{Api, Batch, Delivery, PartitionStatus, RawBatch, Refusal, Reply, Status};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use group::{Commit, Group};
 pub use java::{cache_dir, java, java_tool};

@@ -3,7 +3,10 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use rdkafka::admin::{AdminOptions, NewPartitions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::admin::{
+    AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier, TopicReplication,
+    TopicResult,
+};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult};
 use rdkafka::{Offset, TopicPartitionList};
@@ -37,6 +40,27 @@ impl Topic {
         topic.config = settings.to_vec();
         expect_done(self.kafka.admin().create_topics([&topic], &options()));
         self.wait_for_partitions(partitions);
+    }
+
+    /// Replaces the topic's own settings with this one, and waits until a broker reports it.
+    pub fn configure(&self, key: &str, value: &str) {
+        let (admin, topic) = (self.kafka.admin(), ResourceSpecifier::Topic(&self.name));
+        let change = AlterConfig::new(topic).set(key, value);
+        let results = block_on(admin.alter_configs([&change], &options()));
+        results
+            .expect("reach the controller")
+            .remove(0)
+            .expect("configure the topic");
+        wait_until(&format!("{key} is {value}"), || {
+            let results = block_on(admin.describe_configs([&topic], &options()));
+            let settings = results
+                .expect("reach a broker")
+                .remove(0)
+                .expect("describe the topic");
+            settings
+                .get(key)
+                .is_some_and(|entry| entry.value.as_deref() == Some(value))
+        });
     }
 
     pub fn grow(&self, partitions: i32) {

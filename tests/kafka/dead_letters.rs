@@ -1,0 +1,172 @@
+//! Records that keep failing go to the dead-letter topic, and are settled only once they are there.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::rig::{Group, Kafka, Record, Sidecar, holds_for, unique, wait_until};
+use crate::samples::{
+    backlog, contents, dead_lettering, noise, odd_records, offsets, origins, with_odd_headers,
+};
+
+#[test]
+fn a_record_that_is_always_nacked_is_dead_lettered_byte_for_byte() {
+    let kafka = Kafka::shared();
+    let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
+    let poison = with_odd_headers(Record::new(b"\xffkey", noise(100)));
+    topic.produce([poison.clone(), Record::new(b"\xffkey", "next in its lane")]);
+    let group = topic.group();
+    let sidecar = dead_lettering(&group, &dead_letters).start();
+
+    fail_three_times(&sidecar);
+    assert_eq!(offsets(&sidecar.consume(1)), [1]);
+    group.wait_for_log_ends();
+
+    let expected = poison
+        .header("pillion.topic", &topic.name)
+        .header("pillion.partition", "0")
+        .header("pillion.offset", "0")
+        .header("pillion.group", &group.name)
+        .header("pillion.attempts", "3")
+        .header("pillion.reason", "no such customer");
+    assert_eq!(contents(&dead_letters), [expected]);
+    assert_eq!(
+        sidecar.metric("pillion_records_dead_lettered_total", &[]),
+        1.0
+    );
+}
+
+#[test]
+fn a_missing_dead_letter_topic_holds_the_commit_until_it_is_created() {
+    let group = backlog(1, 1);
+    let dead_letters = group.topic.kafka.topic_named(&unique("missing"));
+    let sidecar = dead_lettering(&group, &dead_letters).start();
+
+    fail_three_times(&sidecar);
+    assert_write_fails_and_commit_holds(&group, &sidecar);
+
+    dead_letters.create(1, &[]);
+    group.wait_for_committed(&[1]);
+    assert_eq!(origins(&dead_letters), [0]);
+}
+
+#[test]
+fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
+    let kafka = Kafka::shared();
+    let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
+    // Above the producer's own default limit, which must not be what refuses the record.
+    for topic in [&topic, &dead_letters] {
+        topic.configure("max.message.bytes", "2000000");
+    }
+    let value = noise(2_000_000 - 100);
+    kafka
+        .producer(&[("message.max.bytes", "3000000")])
+        .send(&topic, [Record::new("k", &value)]);
+    let group = topic.group();
+    let sidecar = dead_lettering(&group, &dead_letters).start();
+
+    assert_eq!(sidecar.answer("reject", sidecar.take(1), json!({})), []);
+    assert_write_fails_and_commit_holds(&group, &sidecar);
+    sidecar.wait_for_log("max.message.bytes");
+
+    dead_letters.configure("max.message.bytes", "3000000");
+    group.wait_for_committed(&[1]);
+    let letters = contents(&dead_letters);
+    assert!(letters.len() == 1 && letters[0].value == Some(value));
+}
+
+#[test]
+fn the_one_record_in_a_batch_that_kills_the_worker_is_dead_lettered_alone() {
+    const POISON: i64 = 37;
+    let group = backlog(1, 100);
+    let dead_letters = group.topic.kafka.topic(1);
+    let sidecar = dead_lettering(&group, &dead_letters)
+        .set("delivery.lease", "500ms")
+        .start();
+    assert_eq!(
+        sidecar
+            .next_batch(json!({"min_records": 100}))
+            .records
+            .len(),
+        100
+    );
+
+    // A worker that dies answers nothing.
+    let mut done = Vec::new();
+    wait_until("everything is settled", || {
+        let batch = sidecar.receive(json!({"wait_ms": 100}));
+        if !batch.records.is_empty() && !offsets(&batch.records).contains(&POISON) {
+            sidecar.ack(&batch.receipt);
+            done.extend(offsets(&batch.records));
+        }
+        group.committed() == [100]
+    });
+
+    done.sort_unstable();
+    assert_eq!(
+        done,
+        (0..100)
+            .filter(|&offset| offset != POISON)
+            .collect::<Vec<_>>()
+    );
+    assert_eq!(origins(&dead_letters), [POISON]);
+}
+
+#[test]
+fn rejected_records_are_dead_lettered_at_once_and_beyond_the_budget() {
+    let kafka = Kafka::shared();
+    let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
+    topic.produce(odd_records());
+    let group = topic.group();
+    let sidecar = dead_lettering(&group, &dead_letters)
+        .set("dead_letter.burst", 1)
+        .start();
+
+    let taken = sidecar.take(odd_records().len());
+    assert_eq!(
+        sidecar.answer("reject", taken, json!({"reason": "unreadable"})),
+        []
+    );
+    group.wait_for_log_ends();
+
+    let mut letters = contents(&dead_letters);
+    letters.sort_by_key(|letter| {
+        letter
+            .header_text("pillion.offset")
+            .unwrap()
+            .parse::<i64>()
+            .unwrap()
+    });
+    for letter in &mut letters {
+        assert_eq!(letter.header_text("pillion.reason"), Some("unreadable"));
+        assert_eq!(letter.header_text("pillion.attempts"), Some("1"));
+        letter
+            .headers
+            .retain(|(name, _)| !name.starts_with(b"pillion."));
+    }
+    assert_eq!(letters, odd_records());
+}
+
+fn fail_three_times(sidecar: &Sidecar) {
+    for attempt in 1..=3 {
+        let taken = sidecar.take(1);
+        assert_eq!((taken[0].offset, taken[0].attempt), (0, attempt));
+        assert_eq!(
+            sidecar.answer("nack", taken, json!({"reason": "no such customer"})),
+            []
+        );
+    }
+}
+
+fn assert_write_fails_and_commit_holds(group: &Group, sidecar: &Sidecar) {
+    wait_until("a write fails", || {
+        sidecar.metric("pillion_dead_letter_failures_total", &[]) > 0.0
+    });
+    holds_for(Duration::from_secs(1), "the commit holds", || {
+        group.committed() == [0]
+    });
+    assert_eq!(
+        sidecar.metric("pillion_records_dead_lettered_total", &[]),
+        0.0
+    );
+}
