@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use jiff::SignedDuration;
 use jiff::civil::{DateTime, datetime};
-use num_bigint::{BigInt, Sign};
+use num_bigint::BigInt;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
@@ -123,24 +123,36 @@ impl<'a> Writer<'a> {
 
     /// `unscaled`, a big-endian two's complement integer, divided by ten to the power of `scale`.
     pub fn decimal(&mut self, unscaled: &[u8], scale: i32) -> Option<()> {
-        if unscaled.len() > DECIMAL_BYTES_MAX {
-            return None;
+        if let Some(padding) = size_of::<i128>().checked_sub(unscaled.len()) {
+            let is_negative = unscaled.first().is_some_and(|byte| *byte >= 0x80);
+            let mut bytes = [if is_negative { 0xff } else { 0 }; size_of::<i128>()];
+            bytes[padding..].copy_from_slice(unscaled);
+            self.scaled(
+                itoa::Buffer::new().format(i128::from_be_bytes(bytes)),
+                scale,
+            )
+        } else if unscaled.len() <= DECIMAL_BYTES_MAX {
+            self.scaled(&BigInt::from_signed_bytes_be(unscaled).to_string(), scale)
+        } else {
+            None
         }
-        let unscaled = BigInt::from_signed_bytes_be(unscaled);
-        match usize::try_from(scale) {
-            Ok(0) => self.quoted(format_args!("{unscaled}")),
-            Ok(scale @ ..=PLAIN_SCALE_MAX) => {
-                let sign = if unscaled.sign() == Sign::Minus {
-                    "-"
-                } else {
-                    ""
-                };
-                let digits = format!("{:01$}", unscaled.magnitude(), scale + 1);
-                let (whole, fraction) = digits.split_at(digits.len() - scale);
-                self.quoted(format_args!("{sign}{whole}.{fraction}"))
-            }
-            _ => self.quoted(format_args!("{unscaled}E{:+}", -i64::from(scale))),
+    }
+
+    fn scaled(&mut self, integer: &str, scale: i32) -> Option<()> {
+        let Ok(scale @ ..=PLAIN_SCALE_MAX) = usize::try_from(scale) else {
+            return self.quoted(format_args!("{integer}E{:+}", -i64::from(scale)));
+        };
+        let (sign, digits) = integer.split_at(integer.starts_with('-').into());
+        self.out.push(b'"');
+        self.raw(sign);
+        let leading_zeros = (scale + 1).saturating_sub(digits.len());
+        self.out.extend(std::iter::repeat_n(b'0', leading_zeros));
+        self.raw(digits);
+        if scale > 0 {
+            self.out.insert(self.out.len() - scale, b'.');
         }
+        self.out.push(b'"');
+        Some(())
     }
 
     /// Copies a payload that is JSON already.

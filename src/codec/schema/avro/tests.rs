@@ -54,6 +54,11 @@ fn decimals_are_strings_that_keep_their_scale() {
         (4, b"\x02\xfb", r#""-0.0005""#),
         (2, b"\x02\x00", r#""0.00""#),
         (0, b"\x04\xff\x7f", r#""-129""#),
+        (
+            1,
+            b"\x22\xff\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0",
+            r#""-34028236692093846346337460743176821145.6""#,
+        ),
         (i32::MAX, b"\x02\x01", r#""1E-2147483647""#),
     ] {
         let of = json!({"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": scale});
