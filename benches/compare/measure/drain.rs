@@ -1,0 +1,86 @@
+//! Runs on a filled topic.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+use super::{Bench, Stopwatch, with_peak};
+use crate::figures::{Figures, Metric};
+use crate::workload::Trial;
+
+const RUN_SECONDS: f64 = 2.0;
+const PROBE_SECONDS: f64 = 0.3;
+const JVM_WARM_UP_SECONDS: f64 = 8.0;
+const STALLED_SECONDS: f64 = 4.0;
+
+/// The share of the backlog at which the clock starts, with buffers and connections in place.
+const TIMED_FROM: f64 = 0.1;
+
+/// Reads a known backlog to its end, so that every record can be accounted for.
+pub fn timed(bench: &mut Bench, trial: &Trial, last_rate: Option<f64>) -> Result<Figures> {
+    let workload = &trial.workload;
+    let backlog = match workload.backlog {
+        Some(backlog) => backlog,
+        None => {
+            let rate = last_rate.map_or_else(|| estimate_rate(bench, trial), Ok)?;
+            (rate * bench.seconds(RUN_SECONDS).as_secs_f64()) as u64
+        }
+    };
+    let position = bench.group_behind(trial, backlog);
+    let share = |share: f64| (position.backlog as f64 * share) as u64;
+    bench.with_contender(trial, &position.group, |running, proxy| {
+        running.wait_for_records(share(TIMED_FROM), None)?;
+        let stopwatch = Stopwatch::start(running)?;
+        running.wait_for_records(share(workload.timed_until), None)?;
+        let mut figures = stopwatch.throughput(running)?;
+        position.verify(running, position.backlog)?;
+        if let Some(proxy) = proxy {
+            let delivered = position.backlog as f64 * workload.dataset.record_bytes() as f64;
+            let ratio = proxy.fetched_bytes() as f64 / delivered;
+            ensure!(ratio >= 1.0, "records went around the proxy");
+            figures.insert(Metric::FetchedPerDelivered, ratio);
+        }
+        with_peak(running, figures)
+    })
+}
+
+/// Reads for a moment, untimed, to learn which backlog fills a run. A new JVM reads for longer.
+fn estimate_rate(bench: &mut Bench, trial: &Trial) -> Result<f64> {
+    if bench.launcher.is_cold(trial) {
+        let (began, warm_up) = (Instant::now(), bench.seconds(JVM_WARM_UP_SECONDS));
+        while began.elapsed() < warm_up {
+            probe(bench, trial, warm_up / 4)?;
+        }
+    }
+    probe(bench, trial, Duration::from_secs_f64(PROBE_SECONDS))
+}
+
+fn probe(bench: &mut Bench, trial: &Trial, span: Duration) -> Result<f64> {
+    let position = bench.group_behind(trial, u64::MAX);
+    bench.with_contender(trial, &position.group, |running, _| {
+        running.wait_for_records(1, None)?;
+        // The first records come from a cold process, or all at once from the first fetch.
+        running.wait_for_records(position.backlog / 10, Some(Instant::now() + span / 3))?;
+        let stopwatch = Stopwatch::start(running)?;
+        running.wait_for_records(position.backlog * 9 / 10, Some(Instant::now() + span))?;
+        Ok(stopwatch.rate(running))
+    })
+}
+
+pub fn stalled(bench: &mut Bench, trial: &Trial) -> Result<Figures> {
+    let (position, span) = (
+        bench.group_behind(trial, u64::MAX),
+        bench.seconds(STALLED_SECONDS),
+    );
+    bench.with_contender(trial, &position.group, |running, _| {
+        running.wait_for_records(1, None)?;
+        thread::sleep(span);
+        running.check()?;
+        ensure!(
+            position.committed() == 0,
+            "records were committed without an answer"
+        );
+        with_peak(running, [])
+    })
+}
