@@ -1,1 +1,3 @@
-//! Pillion, a Kafka consumer sidecar.
+//! Pillion.
+pub mod engine;
+pub mod record;

@@ -1,0 +1,236 @@
+//! How much to read, and which partitions not to fetch.
+//!
+//! Half of the buffer is divided into equal shares, which each partition can always have. The
+//! other half is a pool for whichever partitions need more.
+//!
+//! Not reading costs nothing: librdkafka's queue fills and fetching stops. Pausing a partition
+//! throws away what librdkafka holds for it, so it is used only to let another partition through.
+
+use std::time::{Duration, Instant};
+
+use super::Engine;
+use super::buffer::Buffer;
+use super::partition::Partition;
+use crate::record::PartitionId;
+
+/// Unlent records kept ready for an app that is being kept busy. More is no faster.
+const READ_AHEAD_BYTES: usize = 4 << 20;
+/// A reader with no room is woken once this much has been lent or settled.
+const WAKE_READER_BYTES: usize = 256 << 10;
+/// A partition that settles nothing for this long is stuck.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+/// The least time that partitions fetch for before they rest for the others.
+const TURN: Duration = Duration::from_millis(250);
+/// Partitions that get nothing in their turn, by either measure, are not waited for.
+const DRY_TURN: Duration = Duration::from_millis(750);
+const DRY_TURN_BYTES: usize = 16 << 20;
+const EXCUSED_FOR: Duration = Duration::from_secs(10);
+
+/// What the reader should do now.
+#[derive(Debug, Default)]
+pub struct Flow {
+    /// How many bytes to read. The record that crosses it is still taken.
+    pub room: usize,
+    /// Stop fetching these, after reading as much of what is already fetched as `room` allows.
+    pub pause: Vec<PartitionId>,
+    pub resume: Vec<PartitionId>,
+}
+
+/// One partition's part in flow control.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Fetching {
+    /// As the reader was last told.
+    pub paused: bool,
+    /// Stuck above its share with the pool used up.
+    pub crowding: bool,
+    /// It has been read from in this round.
+    fed: bool,
+    /// It has had its turn, and waits for the round to end.
+    resting: bool,
+    excused_until: Option<Instant>,
+}
+
+/// What the app's last receive says about how far to read.
+#[derive(Default)]
+pub(super) struct Demand {
+    /// How many records the last receive wanted, if it ran out of lanes.
+    wanted: usize,
+    /// The last receive got nothing.
+    starved: bool,
+    /// The reader had no room, and has not been woken since.
+    reader_waits: bool,
+    freed_bytes: usize,
+    /// Nothing more can be read until something settles.
+    pub full: bool,
+}
+
+/// librdkafka restarts its rotation of partitions whenever its queue fills, so under a backlog the
+/// first few starve the rest. Those that have been fed therefore rest until all have been.
+pub(super) struct Turns {
+    began: Instant,
+    /// When a hungry partition was last fed, or the reader last had no room to feed one.
+    advanced_at: Instant,
+    bytes_since_advance: usize,
+    read_this_turn: bool,
+}
+
+impl Turns {
+    pub fn new(now: Instant) -> Self {
+        Self {
+            began: now,
+            advanced_at: now,
+            bytes_since_advance: 0,
+            read_this_turn: false,
+        }
+    }
+
+    pub fn note_read(&mut self, now: Instant, partition: &mut Partition, bytes: usize) {
+        self.bytes_since_advance += bytes;
+        self.read_this_turn = true;
+        if !std::mem::replace(&mut partition.fetching.fed, true) {
+            partition.fetching.excused_until = None;
+            (self.advanced_at, self.bytes_since_advance) = (now, 0);
+        }
+    }
+
+    fn update(&mut self, now: Instant, partitions: &mut slab::Slab<Partition>) {
+        let is_hungry = |p: &Partition| {
+            let excused = p.fetching.excused_until.is_some_and(|until| now < until);
+            !p.fetching.fed && p.is_behind() && !p.is_held_back() && !excused
+        };
+        let any_hungry = partitions.iter().any(|(_, p)| is_hungry(p));
+        let is_dry = partitions.iter().any(|(_, p)| p.fetching.resting)
+            && (now >= self.advanced_at + DRY_TURN || self.bytes_since_advance > DRY_TURN_BYTES);
+        if !any_hungry || is_dry {
+            for (_, partition) in partitions {
+                if is_dry && is_hungry(partition) {
+                    partition.fetching.excused_until = Some(now + EXCUSED_FOR);
+                }
+                (partition.fetching.fed, partition.fetching.resting) = (false, false);
+            }
+            *self = Self::new(now);
+        } else if self.read_this_turn && now >= self.began + TURN {
+            for (_, partition) in partitions {
+                // One that has caught up takes little, and its next record should not wait.
+                partition.fetching.resting = partition.fetching.fed && partition.is_behind();
+            }
+            *self = Self::new(now);
+        }
+    }
+}
+
+impl Partition {
+    fn is_held_back(&self) -> bool {
+        self.paused || self.draining || self.fetching.crowding
+    }
+
+    fn is_stuck(&self, now: Instant) -> bool {
+        self.held > 0 && now >= self.progressed_at + STUCK_AFTER
+    }
+}
+
+impl Buffer {
+    /// Notes bytes that were lent for the first time or settled, either of which may make room.
+    #[inline]
+    pub fn note_room(&mut self, bytes: usize) {
+        if self.demand.reader_waits {
+            self.demand.freed_bytes += bytes;
+            if self.demand.freed_bytes >= WAKE_READER_BYTES.min(self.settings.buffer_bytes / 16) {
+                self.demand.full = false;
+                self.wake_reader();
+            }
+        }
+    }
+
+    pub fn note_shortfall(&mut self, wanted: usize, starved: bool) {
+        if wanted > self.demand.wanted || (starved && !self.demand.starved) {
+            self.wake_reader();
+        }
+        (self.demand.wanted, self.demand.starved) = (wanted, starved);
+    }
+
+    fn wake_reader(&mut self) {
+        self.wakeups.kafka |= std::mem::take(&mut self.demand.reader_waits);
+    }
+
+    /// Decides which partitions are crowding the rest, and returns the room left in the pool.
+    fn share_out(&mut self, now: Instant, lease_bytes: usize) -> usize {
+        let pool = self.settings.buffer_bytes / 2;
+        let share = pool / self.partitions.len().max(1);
+        let (mut held, mut pooled, mut is_one_waiting) = (lease_bytes, 0, false);
+        for (_, p) in &self.partitions {
+            held += p.held_bytes;
+            pooled += p.held_bytes.saturating_sub(share);
+            is_one_waiting |= p.held_bytes <= share && p.is_behind() && !p.is_held_back();
+        }
+        let starved = self.demand.starved && self.ring.is_empty();
+        let mut blocked = false;
+        for (_, p) in &mut self.partitions {
+            if p.held_bytes <= share / 2 || pooled <= pool / 2 {
+                p.fetching.crowding = false;
+            } else if p.held_bytes > share && pooled >= pool {
+                p.fetching.crowding |= is_one_waiting && (starved || p.is_stuck(now));
+                blocked |= !p.is_held_back();
+            }
+        }
+        let room = self.settings.buffer_bytes.saturating_sub(held);
+        if blocked {
+            0
+        } else {
+            room.min(pool.saturating_sub(pooled).max(share).max(1))
+        }
+    }
+
+    /// How much more the app has use for.
+    fn read_ahead(&self, now: Instant) -> usize {
+        let ahead = READ_AHEAD_BYTES.min(self.settings.buffer_bytes / 4);
+        if self.demand.wanted > 0 && self.ready_lanes() < self.demand.wanted {
+            return ahead;
+        }
+        let flowing = self
+            .partitions
+            .iter()
+            .filter(|(_, p)| !p.is_held_back() && !p.is_stuck(now));
+        ahead.saturating_sub(flowing.map(|(_, p)| p.unlent_bytes).sum())
+    }
+}
+
+impl Engine {
+    /// What to read and pause now. Poll again after reading, when woken, and ten times a second.
+    pub fn poll_flow(&mut self, now: Instant) -> Flow {
+        let buffer = &mut self.buffer;
+        let room = buffer.share_out(now, self.leases.open_bytes());
+        self.turns.update(now, &mut buffer.partitions);
+
+        let mut flow = Flow::default();
+        let (mut any_crowding, mut any_to_read) = (false, false);
+        for (_, partition) in &mut buffer.partitions {
+            let paused = partition.is_held_back() || partition.fetching.resting;
+            if std::mem::replace(&mut partition.fetching.paused, paused) != paused {
+                let changes = if paused {
+                    &mut flow.pause
+                } else {
+                    &mut flow.resume
+                };
+                changes.push(partition.id.clone());
+            }
+            any_crowding |= partition.fetching.crowding;
+            any_to_read |= partition.is_behind() && !partition.is_held_back();
+        }
+        flow.room = if flow.pause.is_empty() {
+            room.min(buffer.read_ahead(now))
+        } else {
+            room
+        };
+        if flow.room == 0 {
+            self.turns.advanced_at = now;
+        }
+
+        let full = room == 0 || (any_crowding && !any_to_read);
+        buffer.wakeups.receivers |= full && !buffer.demand.full;
+        buffer.demand.full = full;
+        buffer.demand.reader_waits = flow.room == 0 || any_crowding;
+        buffer.demand.freed_bytes = 0;
+        flow
+    }
+}

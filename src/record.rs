@@ -1,0 +1,123 @@
+//! A Kafka record's bytes, and the name of the partition that they came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// A topic and a partition number.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionId {
+    pub topic: Arc<str>,
+    pub number: i32,
+}
+
+impl PartitionId {
+    pub fn new(topic: &str, number: i32) -> Self {
+        Self {
+            topic: topic.into(),
+            number,
+        }
+    }
+}
+
+impl fmt::Display for PartitionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.topic, self.number)
+    }
+}
+
+/// One header. Kafka allows any bytes in the name, and a null value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header<'a> {
+    pub name: &'a [u8],
+    pub value: Option<&'a [u8]>,
+}
+
+/// A timestamp, key, value and headers in one exact-size allocation, so that a stuck record pins
+/// only itself and lending it is a reference count.
+///
+/// Layout: the timestamp, then key, value, and each header's name and value, each behind its length.
+#[derive(Clone)]
+pub struct Record(Arc<[u8]>);
+
+const NULL_LENGTH: u32 = u32::MAX;
+
+impl Record {
+    /// Packs a record, using `scratch` so that the only allocation is the record's own.
+    pub fn pack<'a>(
+        scratch: &mut Vec<u8>,
+        timestamp: i64,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: impl IntoIterator<Item = Header<'a>>,
+    ) -> Self {
+        scratch.clear();
+        scratch.extend_from_slice(&timestamp.to_ne_bytes());
+        put_field(scratch, key);
+        put_field(scratch, value);
+        for header in headers {
+            put_field(scratch, Some(header.name));
+            put_field(scratch, header.value);
+        }
+        Self(Arc::from(scratch.as_slice()))
+    }
+
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn parts(&self) -> Parts<'_> {
+        let (timestamp, mut rest) = self.0.split_first_chunk().expect("packed with a timestamp");
+        Parts {
+            timestamp: i64::from_ne_bytes(*timestamp),
+            key: take_field(&mut rest),
+            value: take_field(&mut rest),
+            headers: Headers(rest),
+        }
+    }
+}
+
+/// A view of a [`Record`].
+pub struct Parts<'a> {
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    pub headers: Headers<'a>,
+}
+
+/// A record's headers, in order.
+#[derive(Clone)]
+pub struct Headers<'a>(&'a [u8]);
+
+impl<'a> Iterator for Headers<'a> {
+    type Item = Header<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Header<'a>> {
+        if self.0.is_empty() {
+            return None;
+        }
+        Some(Header {
+            name: take_field(&mut self.0)?,
+            value: take_field(&mut self.0),
+        })
+    }
+}
+
+#[inline]
+fn put_field(packed: &mut Vec<u8>, field: Option<&[u8]>) {
+    // Kafka's own lengths are 31 bits.
+    let length = field.map_or(NULL_LENGTH, |bytes| bytes.len() as u32);
+    packed.extend_from_slice(&length.to_ne_bytes());
+    packed.extend_from_slice(field.unwrap_or_default());
+}
+
+#[inline]
+fn take_field<'a>(packed: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let (length, rest) = packed.split_first_chunk().expect("packed with a length");
+    *packed = rest;
+    match u32::from_ne_bytes(*length) {
+        NULL_LENGTH => None,
+        length => packed.split_off(..length as usize),
+    }
+}
