@@ -75,7 +75,7 @@ impl Engine {
                 if partition.last_read == Some((offset, leader_epoch)) {
                     continue;
                 }
-                index = self.begin_again(now, index, offset);
+                index = self.go_back(now, index, offset);
                 went_back = true;
             }
             self.buffer.partitions[index as usize].last_read = Some((offset, leader_epoch));
@@ -94,9 +94,11 @@ impl Engine {
         let Some(mut index) = self.buffer.owned.get(id).copied() else {
             return false;
         };
-        let went_back = self.buffer.partitions[index as usize].position > Some(offset);
+        let partition = &self.buffer.partitions[index as usize];
+        // Inherited acks past the end would otherwise skip the next records to take those offsets.
+        let went_back = partition.position > Some(offset) || partition.settled_end > offset;
         if went_back {
-            index = self.begin_again(now, index, offset);
+            index = self.go_back(now, index, offset);
         }
         let partition = &mut self.buffer.partitions[index as usize];
         if partition.head == NIL && partition.position != Some(offset) {
@@ -173,6 +175,25 @@ impl Engine {
 
     pub fn owned(&self) -> Vec<PartitionId> {
         self.buffer.owned.keys().cloned().collect()
+    }
+
+    /// The log was cut at `offset`. Unsettled records below the cut will not be read again, so the
+    /// new ownership keeps them.
+    fn go_back(&mut self, now: Instant, index: u32, offset: i64) -> u32 {
+        let unsettled = self
+            .buffer
+            .unsettled(&self.buffer.partitions[index as usize]);
+        let kept: Vec<_> = unsettled
+            .take_while(|(_, slot)| slot.offset < offset)
+            .map(|(_, slot)| (slot.read_at, slot.offset, slot.record.clone()))
+            .collect();
+        let index = self.begin_again(now, index, offset);
+        for (read_at, offset, record) in kept {
+            self.buffer.hold(now, read_at, index, offset, record);
+        }
+        self.buffer.partitions[index as usize].position = Some(offset);
+        self.buffer.offer(index);
+        index
     }
 
     /// Ends an ownership and begins another at `offset`, with no memory of what was settled.
