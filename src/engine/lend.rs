@@ -166,11 +166,14 @@ impl Lending<'_> {
         let mut unvisited = self.buffer.ring.len();
         let mut again: VecDeque<Source> = VecDeque::new();
         while !self.full {
+            if self.lanes_left == 0 {
+                // The rest could give nothing, so they keep their places at the front.
+                unvisited = 0;
+            }
             let first_visit = unvisited > 0;
             let mut source = if first_visit {
                 unvisited -= 1;
                 let partition = self.buffer.ring.pop_front().expect("counted above");
-                self.buffer.partitions[partition as usize].in_ring = false;
                 Source {
                     partition,
                     runs: BinaryHeap::new(),
@@ -188,12 +191,15 @@ impl Lending<'_> {
             let partition = &mut self.buffer.partitions[source.partition as usize];
             if taken > 0 {
                 self.batch.partitions.push((partition.id.clone(), taken));
-            } else if self.full && first_visit {
-                // Its next record did not fit, so it begins the next batch.
-                partition.in_ring = true;
-                self.buffer.ring.push_front(source.partition);
             }
-            self.buffer.offer(source.partition);
+            // It stayed `in_ring` during the visit, so that a lane put back could not queue it twice.
+            if first_visit && taken == 0 && self.full {
+                // Its next record did not fit, so it begins the next batch.
+                self.buffer.ring.push_front(source.partition);
+            } else if first_visit {
+                partition.in_ring = false;
+                self.buffer.offer(source.partition);
+            }
             if taken == part && !self.full {
                 again.push_back(source);
             }
