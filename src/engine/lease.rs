@@ -93,7 +93,11 @@ impl Leases {
         }
     }
 
-    pub fn open(&mut self, deadline: Instant, deliveries: Vec<Delivery>) {
+    pub fn open(&mut self, deadline: Instant, mut deliveries: Vec<Delivery>) {
+        // Room was made for all that was ready, which a halved or shared-out batch does not use.
+        if deliveries.len() < deliveries.capacity() / 2 {
+            deliveries.shrink_to_fit();
+        }
         self.open_count += 1;
         self.open_deliveries += deliveries.len();
         let open = deliveries.len();
