@@ -195,7 +195,10 @@ impl Engine {
 
     fn extend(&mut self, receipt: Receipt, deadline: Instant) -> Result<(), Refusal> {
         let (lease, named) = self.leases.find(receipt)?;
-        if let Some(old) = &mut lease.deadline {
+        let mut tickets = lease.deliveries[named.clone()].iter().map(|d| d.ticket);
+        if let Some(old) = &mut lease.deadline
+            && tickets.any(|ticket| self.buffer.owns(ticket.ownership))
+        {
             self.buffer
                 .timers
                 .remove(&(*old, Timer::Lease(receipt.lease)));
