@@ -10,6 +10,9 @@ pub const DEFAULT_LIMIT: usize = 4096;
 
 const PREFIX: &str = "pillion1:";
 const CHECKSUM_BYTES: usize = 4;
+/// The length of metadata with no ranges.
+const FIXED_CHARACTERS: usize =
+    PREFIX.len() + ((size_of::<TopicId>() + CHECKSUM_BYTES) * 4).div_ceil(3);
 
 /// The id that Kafka gives a topic when it is created; all zeros where it is unknown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,7 +68,7 @@ impl Progress {
 /// How many ranges a partition may gather before it lends only what closes gaps. A range takes 3
 /// or 4 characters; the rest is left for the answers to leases that are already open.
 pub(super) fn ranges_that_fit(limit: usize) -> usize {
-    limit / 5
+    limit.saturating_sub(FIXED_CHARACTERS) / 5
 }
 
 /// Encodes `progress` in at most `limit` characters, cutting from it the highest ranges that do not fit.
