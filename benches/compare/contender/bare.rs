@@ -31,6 +31,7 @@ struct Task {
     group: String,
     topic: String,
     paced: bool,
+    fetch_bytes: usize,
     report_to: SocketAddr,
 }
 
@@ -54,6 +55,11 @@ pub fn start(assignment: &Assignment) -> Result<Running> {
         group: assignment.group.name.clone(),
         topic: assignment.group.topic.name.clone(),
         paced: assignment.workload.load == Load::Paced,
+        // Next to the broker small fetches are fastest. At a distance the default size is.
+        fetch_bytes: assignment
+            .workload
+            .broker_distance
+            .map_or(1 << 20, |_| 50 << 20),
         report_to: server.address,
     };
     let mut command = Command::new(env::current_exe()?);
@@ -77,6 +83,7 @@ pub fn run(task: &str) -> Result<()> {
         .set("auto.commit.interval.ms", "250")
         // By default a full queue stops fetching for a second.
         .set("fetch.queue.backoff.ms", "5")
+        .set("fetch.max.bytes", task.fetch_bytes.to_string())
         .create()?;
     consumer.subscribe(&[&task.topic])?;
 
