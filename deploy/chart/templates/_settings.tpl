@@ -1,0 +1,45 @@
+{{/*
+`config` as environment variables. Unlike a ConfigMap they keep the container self-contained,
+roll the pods when they change, and are seen by `kubectl exec ... pillion status`.
+*/}}
+{{- define "pillion.settings" -}}
+{{- $config := deepCopy .Values.config }}
+{{- range list "brokers" "group" "topics" }}
+  {{- if not (dig "kafka" . "" $config) }}{{ fail (printf "set `config.kafka.%s`" .) }}{{ end }}
+{{- end }}
+{{- if hasKey ($config.member | default dict) "drain_timeout" }}
+  {{- fail "set `drainSeconds` in place of `config.member.drain_timeout`, so that the grace period follows it" }}
+{{- end }}
+{{- /* By the time a native sidecar is signalled, no app is left to answer. */}}
+{{- $member := dict "drain_timeout" (printf "%ds" (ternary 0 (int .Values.drainSeconds) .Values.native)) }}
+{{- /* A Deployment's random suffix can be all digits, which would pass for an ordinal. */}}
+{{- if eq .Values.kind "Deployment" }}{{ $_ := set $member "on_stop" "leave" }}{{ end }}
+{{- include "pillion.setting" (list list (merge $config (dict "member" $member))) }}
+{{- end }}
+
+{{/* Takes a path of keys and the value there. */}}
+{{- define "pillion.setting" -}}
+{{- $path := first . }}
+{{- $value := last . }}
+{{- $key := join "." $path }}
+{{- if kindIs "map" $value }}
+  {{- range $name, $inner := $value }}
+    {{- include "pillion.setting" (list (append $path $name) $inner) }}
+  {{- end }}
+{{- else if not (kindIs "invalid" $value) }}
+  {{- if regexMatch `\.(password|client_secret|secret|key\.pem)$` $key }}
+    {{- fail (printf "`config.%s` would show in the pod spec: mount it with `secrets` and name the file, or use `env` with a secretKeyRef" $key) }}
+  {{- end }}
+  {{- $texts := list }}
+  {{- range ternary $value (list $value) (kindIs "slice" $value) }}
+    {{- /* toJson, because a large number would print as 1e+06. */}}
+    {{- $text := ternary . (toJson .) (kindIs "string" .) }}
+    {{- if and (kindIs "slice" $value) (contains "," $text) }}
+      {{- fail (printf "an item of `config.%s` has a comma, which would split it: %s" $key $text) }}
+    {{- end }}
+    {{- $texts = append $texts $text }}
+  {{- end }}
+  {{- /* Kubernetes expands $(NAME) in a value, and turns $$ into $. */}}
+- {name: PILLION__{{ regexReplaceAll `\W` (join "__" $path) "_" | upper }}, value: {{ join "," $texts | replace "$" "$$" | quote }}}
+{{- end }}
+{{- end }}

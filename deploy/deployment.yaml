@@ -1,0 +1,74 @@
+# An app with Pillion beside it. A stopping pod hands its partitions to the others.
+# Copy and edit it freely. In this repository, deploy/render writes it from the chart.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: billing
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: billing
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: billing
+      annotations:
+        kubectl.kubernetes.io/default-container: app
+    spec:
+      serviceAccountName: default
+      terminationGracePeriodSeconds: 30 # 20 for the app to finish, 10 for the last commit
+      containers:
+        # Your app. It receives and answers records at 127.0.0.1:8480.
+        - name: app
+          image: registry.example.com/billing:1.0.0
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+      initContainers:
+        - name: pillion
+          image: "registry.example.com/pillion:0.1.0"
+          restartPolicy: Always # a native sidecar: it starts before the app and stops after it
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: PILLION__KAFKA__BROKERS, value: "kafka:9092"}
+            - {name: PILLION__KAFKA__GROUP, value: "billing"}
+            - {name: PILLION__KAFKA__TOPICS, value: "orders"}
+            - {name: PILLION__MEMBER__DRAIN_TIMEOUT, value: "0s"}
+            - {name: PILLION__MEMBER__ON_STOP, value: "leave"}
+          # SIGTERM comes only after the app has exited, so this hook stops the lending.
+          lifecycle: {preStop: {exec: {command: [pillion, pause]}}}
+          ports: [{name: pillion-admin, containerPort: 9480}]
+          # Not /readyz: the app must be able to start while Kafka is down.
+          startupProbe: {httpGet: {path: /livez, port: pillion-admin}, periodSeconds: 1, failureThreshold: 60}
+          livenessProbe: {httpGet: {path: /livez, port: pillion-admin}, timeoutSeconds: 5}
+          readinessProbe: {httpGet: {path: /readyz, port: pillion-admin}, periodSeconds: 2, timeoutSeconds: 2}
+          resources:
+            limits:
+              memory: 128Mi
+            requests:
+              cpu: 100m
+              memory: 64Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: billing
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow # a pod that cannot join must not block a node drain
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: billing

@@ -1,0 +1,111 @@
+# Each alert has an entry of its name in docs/runbook.md. A `job` is taken to be one consumer
+# group, as it is under the chart's PodMonitor. Rollouts and scaling must fire nothing.
+groups:
+  - name: pillion
+    rules:
+      - alert: PillionDown
+        # Any target that was a sidecar within the hour, whatever its job is called.
+        expr: up == 0 and on (job, instance) last_over_time(pillion_build_info[1h])
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ or $labels.pod $labels.instance }} has not answered a scrape for 5 minutes"
+
+      - alert: PillionNoBroker
+        expr: pillion_brokers_connected == 0
+        for: 3m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ or $labels.pod $labels.instance }} has no connection to Kafka"
+
+      - alert: PillionNotJoined
+        expr: pillion_member_info{state="joining"} == 1 and on (job, instance) pillion_brokers_connected > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance_id }} reaches Kafka but cannot join {{ $labels.group }}"
+
+      - alert: PillionFenced
+        # A force-deleted pod is fenced by its replacement for a moment.
+        expr: pillion_member_info{state="fenced"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Another process is using the instance id {{ $labels.instance_id }}"
+
+      - alert: PillionRebalanceStorm
+        # Judged by duration, since the count grows with the group. Restarts count as assigns.
+        expr: sum by (namespace, job) (increase(pillion_rebalances_total{kind!="assign"}[5m])) > 0
+        for: 20m
+        labels: {severity: warning}
+        annotations:
+          summary: "The partitions of {{ $labels.job }} have kept moving for 15 minutes or more"
+
+      - alert: PillionPartitionsLost
+        expr: sum by (namespace, job, reason) (increase(pillion_partitions_lost_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} lost partitions with no last commit ({{ $labels.reason }})"
+
+      - alert: PillionCommitsFailing
+        # Most rebalances fail one commit, which then passes on retry.
+        expr: sum by (namespace, job, reason) (increase(pillion_commit_failures_total[2m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Commits of {{ $labels.job }} keep failing with {{ $labels.reason }}"
+
+      - alert: PillionCommitsStalled
+        # A rebalance that waits for an absent member holds commits for one session timeout.
+        expr: pillion_uncommitted_age_seconds > 120
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ or $labels.pod $labels.instance }} holds acks that Kafka has not stored"
+
+      - alert: PillionRecordStuck
+        # Under a backlog the oldest record is old too, but then the lag falls now and then, or
+        # a younger record takes its place.
+        expr: >-
+          pillion_oldest_unsettled_age_seconds > 600
+          and resets(pillion_oldest_unsettled_age_seconds[10m]) == 0
+          and resets(pillion_partition_lag[10m]) == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "One record has held {{ $labels.topic }}/{{ $labels.partition }} for 10 minutes"
+
+      - alert: PillionLagGrowing
+        # `for` outlasts the offset, so that one burst of records does not fire it.
+        expr: >-
+          sum by (namespace, job, topic) (pillion_partition_lag)
+          - sum by (namespace, job, topic) (pillion_partition_lag offset 10m) > 1000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} keeps falling further behind on {{ $labels.topic }}"
+
+      - alert: PillionDeadLettersWithheld
+        expr: sum by (namespace, job) (max_over_time(pillion_dead_letters_withheld[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "More records of {{ $labels.job }} are failing than its dead-letter budget allows"
+
+      - alert: PillionDeadLetterWritesFailing
+        expr: sum by (namespace, job) (increase(pillion_dead_letter_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot write to its dead-letter topic"
+
+      - alert: PillionOffsetReset
+        # Most resets happen at start, before the first scrape, where `increase` cannot see them.
+        expr: >-
+          sum by (namespace, job, topic) (
+            increase(pillion_offset_resets_total[30m]) > 0
+            or (pillion_offset_resets_total and on (job, instance) time() - process_start_time_seconds < 1800)
+          ) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Records of {{ $labels.topic }} may have been deleted before {{ $labels.job }} read them"
