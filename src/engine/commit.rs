@@ -123,7 +123,8 @@ impl Engine {
                     "{}: the commit point went back",
                     partition.id
                 );
-                if *stored == progress {
+                // After a failure the broker may hold the commit that failed.
+                if *stored == progress && commits.failures == 0 {
                     continue;
                 }
             }
@@ -161,6 +162,12 @@ impl Engine {
             match buffer.owner(sent.ownership) {
                 Some(partition) if result.is_ok() => partition.stored = Some(sent.progress),
                 Some(partition) => {
+                    // If it was stored after all, the ranges that it had no room for are gone.
+                    if let Some(stored) = &mut partition.stored {
+                        stored
+                            .settled
+                            .retain(|range| sent.progress.covers(range.end - 1));
+                    }
                     partition.dirty_since = Some(sent.dirty_since);
                     failed.push(sent.ownership);
                 }
