@@ -164,6 +164,7 @@ impl Lending<'_> {
     /// Takes equal parts from the partitions in turn, then more from those that have more.
     fn fill(&mut self) {
         let mut unvisited = self.buffer.ring.len();
+        debug_assert!(unvisited <= self.buffer.partitions.len(), "one turn each");
         let mut again: VecDeque<Source> = VecDeque::new();
         while !self.full {
             if self.lanes_left == 0 {
