@@ -57,7 +57,7 @@ struct InFlight {
 }
 
 enum Watch {
-    /// The offsets that the broker does not hold yet.
+    /// The offsets that the stored commit point has not passed yet.
     Waiting(Vec<(Ownership, i64)>),
     Ended(Result<(), NotStored>),
 }
@@ -300,15 +300,16 @@ impl Buffer {
         let Watch::Waiting(offsets) = watch else {
             return;
         };
-        let mut ended = false;
-        offsets.retain(|&(ownership, offset)| match self.owner(ownership) {
-            Some(partition) => !partition.stored.as_ref().is_some_and(|s| s.covers(offset)),
-            None => {
-                ended = true;
-                true
-            }
+        let (mut ended, mut all_stored) = (false, true);
+        offsets.retain(|&(ownership, offset)| {
+            let partition = self.owner(ownership);
+            ended |= partition.is_none();
+            let stored = partition.and_then(|partition| partition.stored.as_ref());
+            all_stored &= stored.is_some_and(|stored| stored.covers(offset));
+            // One held only by the metadata may yet be cut from it while the rest are awaited.
+            stored.is_none_or(|stored| stored.offset <= offset)
         });
-        if ended || offsets.is_empty() {
+        if ended || all_stored {
             *watch = Watch::Ended(if ended {
                 Err(NotStored::OwnershipEnded)
             } else {
