@@ -166,10 +166,11 @@ impl Lending<'_> {
         let mut unvisited = self.buffer.ring.len();
         debug_assert!(unvisited <= self.buffer.partitions.len(), "one turn each");
         let mut again: VecDeque<Source> = VecDeque::new();
+        let mut left_in_round = unvisited;
         while !self.full {
-            if self.lanes_left == 0 {
-                // The rest could give nothing, so they keep their places at the front.
-                unvisited = 0;
+            // With no lanes left the unvisited could give nothing, so they stay at the front.
+            if left_in_round == 0 || (unvisited > 0 && self.lanes_left == 0) {
+                (unvisited, left_in_round) = (0, again.len());
             }
             let first_visit = unvisited > 0;
             let mut source = if first_visit {
@@ -185,7 +186,8 @@ impl Lending<'_> {
                 break;
             };
             let before = self.deliveries.len();
-            let part = (self.max_records - before).div_ceil(unvisited + again.len() + 1);
+            let part = (self.max_records - before).div_ceil(left_in_round);
+            left_in_round -= 1;
             while self.deliveries.len() - before < part && self.take_oldest(&mut source) {}
 
             let taken = self.deliveries.len() - before;
