@@ -1,0 +1,94 @@
+//! The engine under a virtual clock: seeded simulations, scripted cases and its two text formats.
+//!
+//! `PILLION_SEED=N` replays one simulation and prints its events. `PILLION_SEEDS=N` runs N of them.
+
+mod broker;
+mod formats;
+mod ledger;
+mod plan;
+mod scripted;
+mod world;
+
+use std::collections::BTreeSet;
+use std::{env, thread};
+
+use world::World;
+
+const SEEDS: u64 = 4_000;
+
+/// What the seeds must reach between them, or the checkers have had nothing to check.
+const SITUATIONS: [&str; 19] = [
+    "ack waiting behind its lane",
+    "commit failed",
+    "commit with ranges",
+    "dead letter failed",
+    "dead letter written",
+    "expired",
+    "fetching paused",
+    "full buffer",
+    "inherited ack passed over",
+    "late ack",
+    "metadata cut",
+    "metadata too large",
+    "out_of_order",
+    "planned handover",
+    "record repeated",
+    "seek",
+    "skip",
+    "stale",
+    "watch stored",
+];
+
+#[test]
+fn every_seeded_schedule_keeps_the_promises_and_drains() {
+    if let Some(seed) = number_from("PILLION_SEED") {
+        World::new(seed, true).run();
+        return;
+    }
+    let seeds = number_from("PILLION_SEEDS").unwrap_or(SEEDS);
+    let threads = thread::available_parallelism().unwrap().get();
+    let reached: BTreeSet<&str> = thread::scope(|scope| {
+        let runs: Vec<_> = (0..threads as u64)
+            .map(|first| scope.spawn(move || run_all((first..seeds).step_by(threads))))
+            .collect();
+        runs.into_iter()
+            .flat_map(|run| run.join().expect("a seed failed; see above"))
+            .collect()
+    });
+    let missed: Vec<_> = SITUATIONS
+        .iter()
+        .filter(|&s| !reached.contains(s))
+        .collect();
+    assert!(missed.is_empty(), "no seed reached {missed:?}");
+}
+
+fn run_all(seeds: impl Iterator<Item = u64>) -> BTreeSet<&'static str> {
+    seeds
+        .flat_map(|seed| {
+            let _running = Running(seed);
+            World::new(seed, false).run()
+        })
+        .collect()
+}
+
+/// Names the seed when a checker, or the engine itself, panics.
+struct Running(u64);
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            eprintln!(
+                "replay: PILLION_SEED={} cargo test --test simulator seeded",
+                self.0
+            );
+        }
+    }
+}
+
+fn number_from(variable: &str) -> Option<u64> {
+    let text = env::var(variable).ok()?;
+    Some(
+        text.parse()
+            .unwrap_or_else(|_| panic!("{variable} must be a number")),
+    )
+}

@@ -1,0 +1,91 @@
+use super::*;
+
+const BUFFER_BYTES: usize = 1 << 20;
+const TICK: Duration = Duration::from_millis(100);
+
+/// Endless backlogs behind the least fair of clients: it always has the lowest partition's records.
+struct Backlogs {
+    script: Script,
+    positions: Vec<i64>,
+    paused: Vec<bool>,
+    acked: Vec<usize>,
+}
+
+impl Backlogs {
+    fn new(partitions: usize) -> Self {
+        let mut script = Script::with(
+            Settings {
+                buffer_bytes: BUFFER_BYTES,
+                ..SETTINGS
+            },
+            "",
+        );
+        for partition in 0..partitions as i32 {
+            script.assign(partition, Progress::at(0));
+            script.engine.handle_log_end(&id(partition), i64::MAX);
+        }
+        Self {
+            script,
+            positions: vec![0; partitions],
+            paused: vec![false; partitions],
+            acked: vec![0; partitions],
+        }
+    }
+
+    /// The app takes one batch a tick, and acks all of it but partition `stuck`'s records.
+    fn run(&mut self, time: Duration, keys: &str, stuck: Option<i32>) {
+        for _ in 0..time.as_millis() / TICK.as_millis() {
+            self.read(keys);
+            for (id, _, receipt) in self.script.try_lend(WANT).iter().flat_map(Batch::iter) {
+                if Some(id.number) != stuck {
+                    self.script.ack(receipt);
+                    self.acked[id.number as usize] += 1;
+                }
+            }
+            self.script.pass(TICK);
+            // One read's bookkeeping may cross the line.
+            let held = self.script.engine.snapshot(self.script.now).buffer_bytes;
+            assert!(held < BUFFER_BYTES + BUFFER_BYTES / 50, "{held}");
+        }
+    }
+
+    fn read(&mut self, keys: &str) {
+        loop {
+            let flow = self.script.engine.poll_flow(self.script.now);
+            for (ids, is_paused) in [(flow.resume, false), (flow.pause, true)] {
+                ids.iter()
+                    .for_each(|id| self.paused[id.number as usize] = is_paused);
+            }
+            let fetched = self.paused.iter().position(|&is_paused| !is_paused);
+            let Some(partition) = fetched.filter(|_| flow.room > 0) else {
+                return;
+            };
+            self.script
+                .feed(partition as i32, self.positions[partition], keys);
+            self.positions[partition] += keys.len() as i64;
+        }
+    }
+}
+
+#[test]
+fn a_partition_that_is_never_acked_does_not_hold_up_the_others() {
+    for keys in ["abcdefghij", &unkeyed(10)] {
+        let mut backlogs = Backlogs::new(4);
+        for _ in 0..3 {
+            backlogs.acked.fill(0);
+            backlogs.run(30 * SECOND, keys, Some(0));
+            let acked = &backlogs.acked;
+            assert!(
+                acked[1..].iter().all(|&count| count > 300),
+                "{keys}: {acked:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn with_a_slow_app_each_of_64_backlogged_partitions_advances() {
+    let mut backlogs = Backlogs::new(64);
+    backlogs.run(MINUTE, &unkeyed(10), None);
+    assert!(!backlogs.acked.contains(&0), "{:?}", backlogs.acked);
+}

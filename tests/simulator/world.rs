@@ -1,0 +1,325 @@
+//! One run: a storm of faults, then a calm that must drain.
+//!
+//! Each of the engine's drivers runs only when the real one would: on its wake-up, its own
+//! deadline or, for Kafka's side, the tick. So a lost wake-up shows.
+
+mod app;
+mod member;
+mod operator;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use fastrand::Rng;
+use pillion::engine::{Engine, Ticket, Wakeups, WatchId};
+
+use self::app::{Request, Waiter};
+use self::member::Member;
+use crate::broker::Log;
+use crate::ledger::Ledger;
+use crate::plan::{Odds, Plan, millis};
+
+const TICK: Duration = Duration::from_millis(100);
+const LONGEST_CALM: Duration = Duration::from_secs(120);
+const MOST_WAKEUPS_AT_ONCE: usize = 1_000;
+
+pub struct World {
+    rng: Rng,
+    plan: Plan,
+    is_traced: bool,
+    began: Instant,
+    now: Instant,
+    is_calm: bool,
+    agenda: BTreeMap<(Instant, u64), Event>,
+    events: u64,
+    logs: Vec<Log>,
+    ledger: Ledger,
+
+    engine: Engine,
+    woken: Wakeups,
+    timer: Option<Instant>,
+    member: Member,
+    waiters: Vec<Waiter>,
+    watches: Vec<Watch>,
+}
+
+#[derive(Debug)]
+enum Event {
+    Tick,
+    Timer,
+    Produce,
+    Fault,
+    Calm,
+    Receive { worker: usize },
+    WaitEnds { worker: usize },
+    Request(Request),
+    CommitEnds,
+    WriteEnds(Write),
+}
+
+/// A dead letter on its way to the broker.
+#[derive(Debug)]
+struct Write {
+    ticket: Ticket,
+    ownership: usize,
+    offset: i64,
+    is_skip: bool,
+}
+
+/// What the broker must hold if the watch ends well.
+struct Watch {
+    id: WatchId,
+    /// Ownerships and offsets.
+    records: Vec<(usize, i64)>,
+    /// A seek's partition and target.
+    seek: Option<(usize, i64)>,
+}
+
+impl World {
+    pub fn new(seed: u64, is_traced: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let plan = Plan::draw(&mut rng);
+        let logs: Vec<Log> = (0..plan.partitions)
+            .map(|index| Log::new(index, &mut rng))
+            .collect();
+        let now = Instant::now();
+        Self {
+            is_traced,
+            began: now,
+            now,
+            is_calm: false,
+            agenda: BTreeMap::new(),
+            events: 0,
+            ledger: Ledger::new(plan.settings.ordering, &logs),
+            engine: Engine::new(plan.settings.clone(), now),
+            woken: Wakeups::default(),
+            timer: None,
+            member: Member::new(logs.len(), now),
+            waiters: Vec::new(),
+            watches: Vec::new(),
+            logs,
+            plan,
+            rng,
+        }
+    }
+
+    /// Returns the situations that the run reached.
+    pub fn run(mut self) -> BTreeSet<&'static str> {
+        self.trace(format_args!("{:#?}", self.plan));
+        self.produce(self.plan.backlog);
+        for event in [Event::Tick, Event::Produce, Event::Fault] {
+            self.after(Duration::ZERO, event);
+        }
+        for worker in 0..self.plan.wants.len() {
+            self.soon(0..20, Event::Receive { worker });
+        }
+        self.after(self.plan.storm, Event::Calm);
+        loop {
+            let event = self.next_event();
+            let is_tick = matches!(event, Event::Tick);
+            self.handle(event);
+            self.wake_drivers();
+            if is_tick && self.is_calm && self.has_drained() {
+                break;
+            }
+        }
+        self.check_nothing_is_left();
+        self.ledger.reached
+    }
+
+    fn next_event(&mut self) -> Event {
+        let (&(next, _), _) = self
+            .agenda
+            .first_key_value()
+            .expect("there is always a tick");
+        let (at, event) = match self.timer {
+            Some(timer) if timer <= next => (timer, Event::Timer),
+            _ => (next, self.agenda.pop_first().unwrap().1),
+        };
+        self.now = at;
+        self.ledger.check_none_overdue(at);
+        self.trace(format_args!("{event:?}"));
+        event
+    }
+
+    fn handle(&mut self, event: Event) {
+        match event {
+            Event::Tick => {
+                self.tick();
+                self.after(TICK, Event::Tick);
+            }
+            Event::Timer => {
+                self.engine.handle_timeout(self.now);
+                self.ledger.expire(self.now);
+                self.timer = self.engine.poll_timeout();
+                self.check_state("P5");
+            }
+            Event::Produce | Event::Fault if self.is_calm => {}
+            Event::Produce => {
+                let count = self.rng.usize(1..6);
+                self.produce(count);
+                self.soon(1..300, Event::Produce);
+            }
+            Event::Fault => {
+                self.cause_fault();
+                self.soon(1..500, Event::Fault);
+            }
+            Event::Calm => {
+                (self.is_calm, self.plan.odds) = (true, Odds::default());
+                self.plan.poison_every = None;
+                self.set_paused(None, false);
+            }
+            Event::Receive { worker } => self.receive(worker),
+            Event::WaitEnds { worker } => self.end_wait(worker),
+            Event::Request(request) => self.send(request),
+            Event::CommitEnds => self.end_commit(),
+            Event::WriteEnds(write) => self.end_write(write),
+        }
+    }
+
+    fn wake_drivers(&mut self) {
+        for _ in 0..MOST_WAKEUPS_AT_ONCE {
+            self.collect_wakeups();
+            let woken = &mut self.woken;
+            if std::mem::take(&mut woken.watchers) {
+                self.poll_watches();
+            } else if std::mem::take(&mut woken.timer) {
+                self.timer = self.engine.poll_timeout();
+            } else if std::mem::take(&mut woken.receivers) {
+                self.wake_receivers();
+            } else if std::mem::take(&mut woken.letters) {
+                self.write_letters();
+            } else if std::mem::take(&mut woken.kafka) {
+                self.run_member();
+            } else {
+                let ended = self
+                    .watches
+                    .iter()
+                    .find_map(|w| self.engine.poll_watch(w.id));
+                return assert_eq!(ended, None, "wake-up: a watch ended unannounced");
+            }
+        }
+        panic!("wake-up: the drivers keep waking each other");
+    }
+
+    fn collect_wakeups(&mut self) {
+        let new = self.engine.take_wakeups();
+        self.woken.receivers |= new.receivers;
+        self.woken.watchers |= new.watchers;
+        self.woken.kafka |= new.kafka;
+        self.woken.letters |= new.letters;
+        self.woken.timer |= new.timer;
+    }
+
+    fn poll_watches(&mut self) {
+        for watch in std::mem::take(&mut self.watches) {
+            let Some(outcome) = self.engine.poll_watch(watch.id) else {
+                self.watches.push(watch);
+                continue;
+            };
+            self.engine.cancel_watch(watch.id);
+            if outcome.is_err() {
+                continue;
+            }
+            self.reach("watch stored");
+            for record in watch.records {
+                self.ledger.check_stored(&self.logs, record);
+            }
+            if let Some((partition, to)) = watch.seek {
+                let log = &self.logs[partition];
+                let commit = log.commit.as_ref().filter(|commit| commit.offset >= to);
+                self.ledger
+                    .check_no_loss(log, commit.expect("watch: a seek is not stored"));
+            }
+        }
+    }
+
+    fn produce(&mut self, count: usize) {
+        for _ in 0..count {
+            let partition = self.rng.usize(..self.logs.len());
+            self.logs[partition].append(&mut self.rng, &self.plan);
+        }
+        self.woken.kafka = true;
+    }
+
+    fn has_drained(&self) -> bool {
+        let is_done = |log: &Log| {
+            log.entries.is_empty() || log.commit.as_ref().is_some_and(|c| c.offset == log.end)
+        };
+        let has_drained = self.member.is_at_rest()
+            && self.logs.iter().all(is_done)
+            && self.engine.is_committed(&self.engine.owned())
+            && self.timer.is_none()
+            && !self
+                .agenda
+                .values()
+                .any(|event| matches!(event, Event::WriteEnds(_)));
+        let is_late = self.now > self.began + self.plan.storm + LONGEST_CALM;
+        assert!(has_drained || !is_late, "calm: it does not drain");
+        has_drained
+    }
+
+    fn check_nothing_is_left(&mut self) {
+        self.logs
+            .iter()
+            .for_each(|log| self.ledger.check_all_finished(log));
+        let snapshot = self.engine.snapshot(self.now);
+        assert_eq!(
+            (snapshot.buffer_bytes, snapshot.withheld),
+            (0, 0),
+            "calm: bytes and withheld"
+        );
+        for partition in snapshot.partitions {
+            let left = (
+                partition.held,
+                partition.leased,
+                partition.lag,
+                partition.limit,
+            );
+            assert_eq!(
+                left,
+                (0, 0, Some(0), None),
+                "calm: held, leased, lag and limit"
+            );
+        }
+        assert!(self.watches.is_empty(), "calm: a watch never ends");
+        assert!(
+            self.engine.poll_timeout().is_none(),
+            "calm: a timer is left"
+        );
+        assert!(
+            self.engine.is_drained(&self.engine.owned()),
+            "calm: a dead letter is left"
+        );
+    }
+
+    fn check_state(&self, promise: &str) {
+        let snapshot = self.engine.snapshot(self.now);
+        self.ledger.check_state(promise, &snapshot);
+    }
+
+    fn after(&mut self, delay: Duration, event: Event) {
+        self.events += 1;
+        self.agenda.insert((self.now + delay, self.events), event);
+    }
+
+    fn soon(&mut self, range_ms: std::ops::Range<u64>, event: Event) {
+        let delay = millis(&mut self.rng, range_ms);
+        self.after(delay, event);
+    }
+
+    fn happens(&mut self, percent: fn(&Odds) -> u8) -> bool {
+        self.rng.u8(..100) < percent(&self.plan.odds)
+    }
+
+    fn reach(&mut self, situation: &'static str) {
+        self.trace(format_args!("  {situation}"));
+        self.ledger.reached.insert(situation);
+    }
+
+    fn trace(&self, what: std::fmt::Arguments) {
+        if self.is_traced {
+            println!("{:>8.3} {what}", (self.now - self.began).as_secs_f64());
+        }
+    }
+}

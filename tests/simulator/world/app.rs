@@ -1,0 +1,268 @@
+//! The app's workers: slow, crashing, late and repeating, answering in any order.
+
+use std::time::{Duration, Instant};
+
+use pillion::engine::{Answer, Receipt, Refusal, Refused, Want};
+
+use super::{Event, Watch, World};
+use crate::ledger::{Name, Verb};
+use crate::plan::{millis, pick};
+
+/// A receive that is waiting for records.
+pub(super) struct Waiter {
+    worker: usize,
+    until: Instant,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Request {
+    names: Vec<Name>,
+    call: Call,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Call {
+    Answer(Verb),
+    AckAndWatch,
+    Extend(Duration),
+}
+
+impl World {
+    pub(super) fn receive(&mut self, worker: usize) {
+        if !self.lend(worker, self.plan.wants[worker]) {
+            let wait = millis(&mut self.rng, 50..900);
+            self.waiters.push(Waiter {
+                worker,
+                until: self.now + wait,
+            });
+            self.after(wait, Event::WaitEnds { worker });
+        }
+    }
+
+    /// Wakes every waiter that wants several records, and only one of the rest.
+    pub(super) fn wake_receivers(&mut self) {
+        let mut is_first = true;
+        let workers: Vec<usize> = self.waiters.iter().map(|waiter| waiter.worker).collect();
+        for worker in workers {
+            let want = self.plan.wants[worker];
+            if want.min_records > 1 || std::mem::take(&mut is_first) {
+                self.lend(worker, want);
+            }
+        }
+    }
+
+    pub(super) fn end_wait(&mut self, worker: usize) {
+        if !self
+            .waiters
+            .iter()
+            .any(|w| w.worker == worker && w.until == self.now)
+        {
+            return;
+        }
+        let want = self.plan.wants[worker];
+        assert!(
+            !self.lend(worker, want),
+            "wake-up: worker {worker} slept beside ready records"
+        );
+        if !self.lend(
+            worker,
+            Want {
+                min_records: 1,
+                ..want
+            },
+        ) {
+            self.waiters.retain(|waiter| waiter.worker != worker);
+            self.soon(0..5, Event::Receive { worker });
+        }
+    }
+
+    fn lend(&mut self, worker: usize, want: Want) -> bool {
+        let others = self.waiters.iter().filter(|waiter| waiter.worker != worker);
+        let batch = self.engine.lend(self.now, &want, others.count());
+        self.collect_wakeups();
+        let Some(batch) = batch else {
+            return false;
+        };
+        self.waiters.retain(|waiter| waiter.worker != worker);
+        let count = batch.records.len();
+        if self.is_traced {
+            let records: Vec<_> = batch
+                .iter()
+                .map(|(id, lent, _)| format!("{id}@{}", lent.offset))
+                .collect();
+            self.trace(format_args!(
+                "  loan {}: {records:?}",
+                self.ledger.loans.len()
+            ));
+        }
+        assert!(count <= want.max_records && (count == 1 || batch.bytes <= want.max_bytes));
+        for (id, _) in &batch.partitions {
+            assert!(
+                self.member.may_lend(self.ledger.partition(id)),
+                "{id} is paused or draining"
+            );
+        }
+        let loan = self
+            .ledger
+            .lend(&batch, self.now + want.lease, want.max_per_lane);
+
+        let busy = if self.happens(|odds| odds.recall) {
+            self.engine.recall(batch.receipt);
+            self.ledger.recall(loan);
+            self.check_state("P5");
+            millis(&mut self.rng, 1..30)
+        } else {
+            self.work_through(loan, count, want.lease)
+        };
+        self.after(busy, Event::Receive { worker });
+        true
+    }
+
+    /// Plans a worker's requests for a batch, and says how long it is busy.
+    fn work_through(&mut self, loan: usize, count: usize, lease: Duration) -> Duration {
+        let whole = Name { loan, record: None };
+        let mut names: Vec<Name> = (0..count)
+            .map(|index| Name {
+                loan,
+                record: Some(index),
+            })
+            .collect();
+        if self.rng.bool() {
+            self.rng.shuffle(&mut names);
+        }
+        let mut groups: Vec<Vec<Name>> = match self.rng.u8(..3) {
+            0 if !self.is_poisoned(&[whole]) || self.rng.bool() => Vec::new(),
+            1 => names
+                .chunks(self.rng.usize(1..=count))
+                .map(Vec::from)
+                .collect(),
+            _ => names.chunks(1).map(Vec::from).collect(),
+        };
+        if groups.is_empty() || self.rng.bool() {
+            groups.truncate(self.rng.usize(..=groups.len()));
+            groups.push(vec![whole]);
+        }
+
+        let mut elapsed = Duration::ZERO;
+        let (crashes_at, is_late_at) = (
+            self.rng.usize(..groups.len()),
+            self.rng.usize(..groups.len()),
+        );
+        for (step, names) in groups.into_iter().enumerate() {
+            elapsed += millis(&mut self.rng, 0..if self.is_calm { 2 } else { 25 });
+            if step == crashes_at && self.happens(|odds| odds.worker_crashes) {
+                break;
+            }
+            if self.happens(|odds| odds.extend) {
+                let call = Call::Extend(millis(&mut self.rng, 1..400));
+                let names = vec![pick(&mut self.rng, &[whole, names[0]])];
+                self.plan_request(elapsed, Request { names, call });
+            }
+            if step == is_late_at && self.happens(|odds| odds.late) {
+                elapsed += lease + millis(&mut self.rng, 0..200);
+            }
+            let call = self.choose_answer(&names);
+            self.plan_request(elapsed, Request { names, call });
+        }
+        // A worker that is slow on one batch may start on the next.
+        elapsed.min(lease) + Duration::from_millis(1)
+    }
+
+    fn is_poisoned(&self, names: &[Name]) -> bool {
+        let mut offsets = names.iter().flat_map(|&name| self.ledger.offsets(name));
+        self.plan
+            .poison_every
+            .is_some_and(|every| offsets.any(|offset| offset % every == 0))
+    }
+
+    fn choose_answer(&mut self, names: &[Name]) -> Call {
+        if self.is_poisoned(names) || self.happens(|odds| odds.nack) {
+            Call::Answer(Verb::Nack)
+        } else if self.happens(|odds| odds.reject) {
+            Call::Answer(Verb::Reject)
+        } else if self.happens(|odds| odds.watch) {
+            Call::AckAndWatch
+        } else {
+            Call::Answer(Verb::Ack)
+        }
+    }
+
+    /// A repeat may come much later, change its mind, or name another batch as well.
+    fn plan_request(&mut self, delay: Duration, request: Request) {
+        self.after(delay, Event::Request(request.clone()));
+        if self.happens(|odds| odds.repeat) {
+            let Request {
+                mut names,
+                mut call,
+            } = request;
+            if self.rng.bool() {
+                call = self.choose_answer(&names);
+            }
+            if let Some(loan) = names[0].loan.checked_sub(self.rng.usize(1..20)) {
+                names.push(Name {
+                    loan,
+                    record: Some(0),
+                });
+            }
+            let delay = delay + millis(&mut self.rng, 0..600);
+            self.after(delay, Event::Request(Request { names, call }));
+        }
+    }
+
+    pub(super) fn send(&mut self, Request { mut names, call }: Request) {
+        let receipts: Vec<Receipt> = names
+            .iter()
+            .map(|&name| self.ledger.receipt(name))
+            .collect();
+        // The order in which a request lists its receipts must not matter.
+        names.sort_by_key(|name| (name.loan, name.record.unwrap_or(usize::MAX)));
+        let expected: Refused = (names.iter())
+            .filter_map(|&name| Some((self.ledger.receipt(name), self.expect(name, call)?)))
+            .collect();
+        let refused = match call {
+            Call::Answer(verb) => {
+                let answer = self.answer_for(verb);
+                self.engine.handle_answer(self.now, &receipts, &answer)
+            }
+            Call::Extend(lease) => self.engine.handle_extend(self.now, &receipts, lease),
+            Call::AckAndWatch => match self.engine.handle_ack_and_watch(self.now, &receipts) {
+                Ok(id) => {
+                    let records = names
+                        .iter()
+                        .flat_map(|&name| self.ledger.acked(name))
+                        .collect();
+                    self.watches.push(Watch {
+                        id,
+                        records,
+                        seek: None,
+                    });
+                    Refused::new()
+                }
+                Err(refused) => refused,
+            },
+        };
+        let promise = self.ledger.check_refusals(&expected, &refused);
+        self.check_state(promise);
+    }
+
+    fn expect(&mut self, name: Name, call: Call) -> Option<Refusal> {
+        match call {
+            Call::Answer(verb) => self.ledger.answer(name, verb),
+            Call::AckAndWatch => self.ledger.answer(name, Verb::Ack),
+            Call::Extend(lease) => self.ledger.extend(name, self.now + lease),
+        }
+    }
+
+    fn answer_for(&mut self, verb: Verb) -> Answer {
+        match verb {
+            Verb::Ack => Answer::Ack,
+            Verb::Reject => Answer::Reject { reason: None },
+            Verb::Nack => Answer::Nack {
+                delay: pick(&mut self.rng, &[None, None, Some(0), Some(300)])
+                    .map(Duration::from_millis),
+                reason: None,
+                unavailable: self.rng.u8(..4) == 0,
+            },
+        }
+    }
+}
