@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use pillion::engine::metadata::Progress;
 use pillion::engine::{
-    Answer, Batch, Commit, DeadLetterSettings, Engine, Ordering, Receipt, Refusal, Settings, Start,
-    Want,
+    Answer, Batch, Commit, DeadLetterSettings, Engine, Limit, Ordering, Receipt, Refusal, Settings,
+    Start, Want,
 };
 use pillion::record::PartitionId;
 
@@ -207,6 +207,10 @@ impl Script {
         let commit = self.next_commit().expect("a commit");
         self.engine.handle_commit(self.now, Ok(()));
         progress_of(&commit)
+    }
+
+    fn limit(&self) -> Option<Limit> {
+        self.engine.snapshot(self.now).partitions[0].limit.clone()
     }
 
     fn held(&self) -> usize {

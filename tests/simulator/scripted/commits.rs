@@ -1,5 +1,5 @@
 use pillion::engine::metadata::DEFAULT_LIMIT;
-use pillion::engine::{CommitError, Limit, NotStored};
+use pillion::engine::{CommitError, NotStored};
 
 use super::*;
 
@@ -207,13 +207,7 @@ fn near_the_metadata_limit_only_records_that_close_gaps_are_lent() {
     assert!((1_600..2_000).contains(&lent), "{lent}");
     assert_eq!(script.commit().settled.len(), lent / 2, "nothing is cut");
     script.pass(60 * MINUTE);
-    let limit = script
-        .engine
-        .snapshot(script.now)
-        .partitions
-        .remove(0)
-        .limit;
-    assert_eq!(limit, Some(Limit::MetadataFull));
+    assert_eq!(script.limit(), Some(Limit::MetadataFull));
     script.ack_all();
     assert_eq!(script.commit(), Progress::at(4_000));
 }

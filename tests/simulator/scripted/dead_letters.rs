@@ -1,4 +1,4 @@
-use pillion::engine::{Limit, SkipError};
+use pillion::engine::SkipError;
 
 use super::*;
 
@@ -40,13 +40,10 @@ fn a_failed_write_holds_the_commit_and_the_lane_until_a_retry_is_confirmed() {
         script.pass(10 * SECOND);
         script.expect(WANT, &[]);
     }
-    let limit = script
-        .engine
-        .snapshot(script.now)
-        .partitions
-        .remove(0)
-        .limit;
-    assert_eq!(limit, Some(Limit::DeadLetterFailing("no topic".into())));
+    assert_eq!(
+        script.limit(),
+        Some(Limit::DeadLetterFailing("no topic".into()))
+    );
     assert_eq!(script.write_letters(), [0]);
     assert_eq!(script.commit(), Progress::at(1));
     script.expect(WANT, &[1]);
