@@ -1,0 +1,62 @@
+//! Which raw librdkafka settings are refused, and which are secret.
+
+/// Why a raw setting is not the user's to make, if it is not.
+pub fn refusal(name: &str) -> Option<&'static str> {
+    // librdkafka also takes its topic-level settings behind this prefix.
+    Some(match name.strip_prefix("topic.").unwrap_or(name) {
+        "enable.auto.commit"
+        | "auto.commit.enable"
+        | "auto.commit.interval.ms"
+        | "enable.auto.offset.store"
+        | "offset.store.method" => {
+            "would commit records that the app has not acked; remove it (commit.interval sets the pace)"
+        }
+        "auto.offset.reset" => "could skip records after a reset; set kafka.start_from",
+        "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
+        "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
+        "group.id" => "has its own key; set kafka.group",
+        "group.instance.id" => "must be unique to the pod; set member.instance_id",
+        "group.protocol" | "group.protocol.type" => {
+            "decides how a member leaves; set kafka.protocol"
+        }
+        "partition.assignment.strategy" => "has its own key; set kafka.assignor",
+        "session.timeout.ms" => "has its own key; set kafka.session_timeout",
+        "max.poll.interval.ms" => {
+            "must outlast a revoke, and follows from it; set member.revoke_timeout"
+        }
+        "queued.min.messages" | "queued.max.messages.kbytes" => {
+            "would break the memory bound; set delivery.buffer"
+        }
+        "acks"
+        | "request.required.acks"
+        | "enable.idempotence"
+        | "transactional.id"
+        | "delivery.report.only.error"
+        | "delivery.timeout.ms"
+        | "message.timeout.ms" => {
+            "would leave a write unconfirmed or without a deadline; remove it"
+        }
+        "partitioner" => "would move keys from where the Java client puts them; remove it",
+        "statistics.interval.ms" | "log.queue" | "log_level" => {
+            "would leave events uncounted in the metrics; remove it (log.level sets the logging)"
+        }
+        "security.protocol" => "follows from kafka.tls and kafka.sasl; set those",
+        "sasl.mechanism" | "sasl.mechanisms" | "sasl.username" | "sasl.password" => {
+            "has its own key; set it under kafka.sasl"
+        }
+        _ => return None,
+    })
+}
+
+pub fn is_secret(name: &str) -> bool {
+    const SIGNS: [&str; 7] = [
+        "pass",
+        "secret",
+        "pem",
+        "jaas",
+        "oauthbearer",
+        "token",
+        "kinit",
+    ];
+    SIGNS.iter().any(|sign| name.contains(sign))
+}

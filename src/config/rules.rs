@@ -1,0 +1,212 @@
+//! Rules that span several settings, and the list of mistakes that they add to.
+
+use std::fmt;
+
+use super::{Config, Format, Listen, Protocol, Source, keys};
+use crate::subscription::check_name;
+
+/// Everything that is wrong with a config, each with its key and remedy.
+#[derive(Clone, Debug, Default, thiserror::Error)]
+pub struct Mistakes(Vec<(String, String)>);
+
+impl Mistakes {
+    pub(super) fn one(key: &str, message: String) -> Self {
+        Self(vec![(key.to_owned(), message)])
+    }
+
+    pub(super) fn add(&mut self, key: &str, message: impl Into<String>) {
+        self.0.push((key.to_owned(), message.into()));
+    }
+
+    pub(super) fn note<T>(&mut self, key: &str, parsed: Result<T, String>) -> Option<T> {
+        parsed.map_err(|message| self.add(key, message)).ok()
+    }
+
+    pub(super) fn or<T>(self, value: T) -> Result<T, Self> {
+        if self.0.is_empty() {
+            Ok(value)
+        } else {
+            Err(self)
+        }
+    }
+
+    /// A key that is already wrong would only fail its rules for the same cause.
+    fn require(&mut self, holds: bool, key: &str, message: impl Into<String>) {
+        if !holds && self.0.iter().all(|(wrong, _)| wrong != key) {
+            self.add(key, message);
+        }
+    }
+}
+
+impl fmt::Display for Mistakes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the config is wrong:")?;
+        for (key, message) in &self.0 {
+            let line = format!("{key}: {message}").replace(char::is_control, "\u{fffd}");
+            write!(f, "\n  {line}")?;
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
+    let is_set = |key: &str| source.values.contains_key(key);
+    for name in source
+        .values
+        .keys()
+        .filter(|name| keys::find(name).is_none())
+    {
+        mistakes.add(
+            name,
+            format!("is not a setting; did you mean {}?", keys::nearest(name)),
+        );
+    }
+    let kafka = &config.kafka;
+    for (key, is_missing) in [
+        ("kafka.brokers", kafka.brokers.is_empty()),
+        ("kafka.group", kafka.group.is_empty()),
+        ("kafka.topics", kafka.topics.is_empty()),
+    ] {
+        let variable = format!("PILLION__{}", key.replace('.', "__").to_uppercase());
+        mistakes.require(
+            !is_missing,
+            key,
+            format!("is required; set it in the file or as {variable}"),
+        );
+    }
+    for (key, needed) in NEEDS.iter().filter(|(key, _)| is_set(key)) {
+        mistakes.require(is_set(needed), key, format!("needs {needed} as well"));
+    }
+    if kafka.protocol == Protocol::Consumer {
+        // Their defaults pass, so that the sample file works with only the protocol changed.
+        let remedy = "is the broker's to decide when kafka.protocol is \"consumer\"; remove it";
+        mistakes.require(
+            kafka.assignor == "cooperative-sticky",
+            "kafka.assignor",
+            remedy,
+        );
+        mistakes.require(
+            kafka.session_timeout.as_secs() == 45,
+            "kafka.session_timeout",
+            remedy,
+        );
+    }
+    let has_tls_files = is_set("kafka.tls.ca_file") || is_set("kafka.tls.cert_file");
+    let is_tls_off = is_set("kafka.tls.enabled") && !kafka.tls.enabled;
+    mistakes.require(
+        !(has_tls_files && is_tls_off),
+        "kafka.tls.enabled",
+        "is false, but certificate files are set; remove one or the other",
+    );
+    check_sasl(config, is_set, mistakes);
+    check_dead_letters(config, mistakes);
+
+    let in_order = config.retry.min_delay <= config.retry.max_delay;
+    mistakes.require(
+        in_order,
+        "retry.max_delay",
+        "is below retry.min_delay; raise it",
+    );
+    let is_local =
+        !matches!(config.api.listen, Listen::Tcp(address) if !address.ip().is_loopback());
+    let remedy = "is reachable from outside the pod, and the API can read and settle records; use loopback or set api.token_file";
+    mistakes.require(is_local || is_set("api.token_file"), "api.listen", remedy);
+    let is_any_port = matches!(config.api.listen, Listen::Tcp(address) if address.port() == 0);
+    let is_apart = is_any_port || config.api.listen != config.admin_listen;
+    mistakes.require(
+        is_apart,
+        "admin.listen",
+        "is the same as api.listen; choose another port",
+    );
+
+    let delivery = &config.delivery;
+    for (key, format) in [
+        ("delivery.key_format", delivery.key_format),
+        ("delivery.value_format", delivery.value_format),
+    ] {
+        if format == Format::Schema {
+            mistakes.require(
+                cfg!(feature = "schema"),
+                key,
+                "needs a build with the `schema` feature",
+            );
+            mistakes.require(
+                is_set("schema_registry.url"),
+                key,
+                "needs schema_registry.url as well",
+            );
+        }
+    }
+}
+
+/// Settings that mean nothing without another.
+const NEEDS: [(&str, &str); 13] = [
+    ("kafka.tls.cert_file", "kafka.tls.key_file"),
+    ("kafka.tls.key_file", "kafka.tls.cert_file"),
+    ("kafka.sasl.username", "kafka.sasl.mechanism"),
+    ("kafka.sasl.password", "kafka.sasl.username"),
+    ("kafka.sasl.password_file", "kafka.sasl.username"),
+    ("kafka.sasl.token_file", "kafka.sasl.mechanism"),
+    ("kafka.sasl.token_url", "kafka.sasl.mechanism"),
+    ("kafka.sasl.token_url", "kafka.sasl.client_id"),
+    ("kafka.sasl.token_url", "kafka.sasl.client_secret_file"),
+    ("kafka.sasl.client_id", "kafka.sasl.token_url"),
+    ("kafka.sasl.client_secret_file", "kafka.sasl.token_url"),
+    ("schema_registry.username", "schema_registry.password_file"),
+    ("schema_registry.password_file", "schema_registry.username"),
+];
+
+fn check_sasl(config: &Config, is_set: impl Fn(&str) -> bool, mistakes: &mut Mistakes) {
+    let Some(mechanism) = config.kafka.sasl.mechanism else {
+        return;
+    };
+    let has = |key: &str| is_set(&format!("kafka.sasl.{key}"));
+    let (is_complete, needs) = match mechanism {
+        "OAUTHBEARER" => (
+            has("token_file") != has("token_url") && !has("username"),
+            "either token_file or token_url, and no username",
+        ),
+        _ => (
+            has("username")
+                && has("password") != has("password_file")
+                && !has("token_file")
+                && !has("token_url"),
+            "username, either password or password_file, and no token",
+        ),
+    };
+    mistakes.require(
+        is_complete,
+        "kafka.sasl.mechanism",
+        format!("{mechanism} needs {needs}, under kafka.sasl"),
+    );
+}
+
+fn check_dead_letters(config: &Config, mistakes: &mut Mistakes) {
+    let has_topic = config.dead_letter.topic.is_some();
+    let remedy = "needs dead_letter.topic, where rejected records go";
+    mistakes.require(
+        has_topic || config.push.reject_statuses.is_empty(),
+        "push.reject_statuses",
+        remedy,
+    );
+
+    let topics = &config.kafka.topics;
+    let examples = topics.examples();
+    for topic in examples
+        .iter()
+        .map(String::as_str)
+        .chain(examples.is_empty().then_some("topic"))
+    {
+        let Some(dead_letters) = config.dead_letter_topic(topic) else {
+            return;
+        };
+        if let Err(cause) = check_name(&dead_letters) {
+            let message = format!("{cause}; only {{topic}} and {{group}} are filled in");
+            return mistakes.require(false, "dead_letter.topic", message);
+        }
+        let message = format!(
+            "gives {dead_letters:?}, which kafka.topics would consume again; narrow the subscription, or begin the name differently, as in \"dlq.{{topic}}\""
+        );
+        mistakes.require(!topics.matches(&dead_letters), "dead_letter.topic", message);
+    }
+}

@@ -1,0 +1,203 @@
+//! The settings' raw values: a file, then the environment, flattened to dotted keys.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::io::Read;
+use std::path::Path;
+
+use config::{Environment, File, FileFormat, Source as _, Value, ValueKind};
+
+use super::keys::{self, HEADERS, KEYS, PROPERTIES};
+use super::{Mistakes, properties};
+
+const FILE_BYTES_MAX: u64 = 1 << 20;
+
+#[derive(Default)]
+pub struct Source {
+    pub(super) values: BTreeMap<String, Raw>,
+    pub(super) mistakes: Mistakes,
+    pub(super) namespace: Option<String>,
+    pub(super) pod: String,
+}
+
+#[derive(Clone)]
+pub(super) enum Raw {
+    Text(String),
+    /// A number or boolean. The parser has lost its spelling: `007` is 7.
+    Unquoted(String),
+    List(Vec<String>),
+}
+
+impl Source {
+    /// Fails only if the file cannot be parsed; other mistakes wait to be reported together.
+    pub fn gather(file: Option<&Path>) -> Result<Self, Mistakes> {
+        let variable = |name| {
+            std::env::var(name)
+                .ok()
+                .map(|v| v.trim().to_owned())
+                .filter(|v| !v.is_empty())
+        };
+        let host = || gethostname::gethostname().to_string_lossy().into_owned();
+        let mut source = Self {
+            namespace: variable("POD_NAMESPACE"),
+            pod: variable("POD_NAME").unwrap_or_else(host),
+            ..Self::default()
+        };
+        if let Some(path) = file {
+            let table =
+                parse_file(path).map_err(|cause| Mistakes::one(&path.to_string_lossy(), cause))?;
+            table
+                .into_iter()
+                .for_each(|(name, value)| source.flatten(&name, value));
+        }
+        let variables = Environment::with_prefix("PILLION")
+            .separator("__")
+            .collect();
+        let not_text = |_| {
+            Mistakes::one(
+                "the environment",
+                "a PILLION__ variable is not UTF-8".into(),
+            )
+        };
+        for (name, value) in variables.map_err(not_text)? {
+            source
+                .values
+                .insert(key_of_variable(name), Raw::Text(value.to_string()));
+        }
+        // An empty variable, as templates leave behind, means the default.
+        source
+            .values
+            .retain(|_, raw| !matches!(raw, Raw::Text(text) if text.trim().is_empty()));
+        Ok(source)
+    }
+
+    /// Gives a setting a value unless the user has.
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        self.values
+            .entry(name.into())
+            .or_insert_with(|| Raw::Text(value.into()));
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.values.insert(name.into(), Raw::Text(value.into()));
+    }
+
+    pub fn remove_table(&mut self, prefix: &str) {
+        self.values.retain(|name, _| !name.starts_with(prefix));
+    }
+
+    /// The settings in force, defaults included and secrets hidden, as `key = value` lines.
+    pub fn describe(&self) -> String {
+        let defaults = KEYS.iter().filter(|key| !key.default.is_empty());
+        let mut values: BTreeMap<_, _> = defaults
+            .map(|k| (k.name, Raw::Text(k.default.into())))
+            .collect();
+        values.extend(
+            self.values
+                .iter()
+                .map(|(name, raw)| (name.as_str(), raw.clone())),
+        );
+        let mut values: Vec<_> = values.into_iter().collect();
+        values.sort_by_key(|(name, _)| keys::find(name).and_then(|key| KEYS.element_offset(key)));
+
+        let mut lines = String::new();
+        for (name, raw) in values {
+            let shown = match raw {
+                _ if is_secret(name) => "\"(hidden)\"".to_owned(),
+                Raw::Text(url) if name.ends_with("url") && url.contains('?') => {
+                    format!(
+                        "{:?}",
+                        format!("{}?(hidden)", url.split('?').next().unwrap_or_default())
+                    )
+                }
+                Raw::Text(text) => format!("{:?}", text.trim()),
+                Raw::Unquoted(text) => text,
+                Raw::List(items) => format!("{items:?}"),
+            };
+            let _ = writeln!(lines, "{} = {shown}", name.escape_debug());
+        }
+        lines
+    }
+
+    fn flatten(&mut self, name: &str, value: Value) {
+        let name = name.trim().to_lowercase();
+        let raw = match value.kind {
+            ValueKind::Nil => return,
+            ValueKind::Table(table) => {
+                return table
+                    .into_iter()
+                    .for_each(|(key, v)| self.flatten(&format!("{name}.{key}"), v));
+            }
+            ValueKind::Array(items) => match items.into_iter().map(Value::into_string).collect() {
+                Ok(items) => Raw::List(items),
+                Err(_) => {
+                    return self
+                        .mistakes
+                        .add(&name, "a list may hold only plain values");
+                }
+            },
+            ValueKind::String(text) => Raw::Text(text),
+            other => Raw::Unquoted(other.to_string()),
+        };
+        if self.values.insert(name.clone(), raw).is_some() {
+            self.mistakes.add(&name, "is set twice; remove one");
+        }
+    }
+}
+
+fn is_secret(name: &str) -> bool {
+    name == "kafka.sasl.password"
+        || name.starts_with(HEADERS)
+        || name
+            .strip_prefix(PROPERTIES)
+            .is_some_and(properties::is_secret)
+}
+
+/// A variable's name can hold neither dots nor hyphens.
+fn key_of_variable(name: String) -> String {
+    match (name.strip_prefix(PROPERTIES), name.strip_prefix(HEADERS)) {
+        (Some(property), _) if property != "log_level" => {
+            PROPERTIES.to_owned() + &property.replace('_', ".")
+        }
+        (_, Some(header)) => HEADERS.to_owned() + &header.replace('_', "-"),
+        _ => name,
+    }
+}
+
+fn parse_file(path: &Path) -> Result<config::Map<String, Value>, String> {
+    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
+    let format = match extension.to_str() {
+        Some("toml") => FileFormat::Toml,
+        Some("yaml" | "yml") => FileFormat::Yaml,
+        _ => {
+            return Err(
+                "name the file *.toml, *.yaml or *.yml, so that its format is known".into(),
+            );
+        }
+    };
+    let mut bytes = Vec::new();
+    let read = std::fs::File::open(path)
+        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > FILE_BYTES_MAX {
+        return Err("is larger than 1 MiB; is it the right file?".into());
+    }
+    let text = String::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'));
+    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
+    File::from_str(text.trim_start_matches('\u{feff}'), format)
+        .collect()
+        .map_err(|error| {
+            // The parser quotes the faulty line in a gutter, and that line may hold a password.
+            let is_quote = |line: &&str| {
+                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
+                    .starts_with('|')
+            };
+            let error = error.to_string();
+            error
+                .lines()
+                .filter(|line| !line.is_empty() && !is_quote(line))
+                .collect::<Vec<_>>()
+                .join(": ")
+        })
+}

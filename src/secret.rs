@@ -1,0 +1,53 @@
+//! Secrets in mounted files.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use secrecy::SecretString;
+
+/// Reads a secret, less the byte-order mark and line ending that editors and `echo` add.
+pub fn read(path: &Path) -> io::Result<SecretString> {
+    let text = std::fs::read_to_string(path)?;
+    match text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n'])
+    {
+        "" => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "the file is empty",
+        )),
+        secret => Ok(secret.into()),
+    }
+}
+
+/// A bearer token in a file, read again now and then so that rotation needs no restart.
+pub struct TokenFile {
+    path: PathBuf,
+    last_read: Mutex<(Instant, SecretString)>,
+}
+
+impl TokenFile {
+    const FRESH_FOR: Duration = Duration::from_secs(1);
+
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let last_read = (Instant::now(), read(path)?).into();
+        Ok(Self {
+            path: path.to_owned(),
+            last_read,
+        })
+    }
+
+    /// The token. While the file is unreadable, as in the middle of a rotation, the last one.
+    pub fn current(&self) -> SecretString {
+        let (read_at, token) = &mut *self.last_read.lock().expect("a panic ends the process");
+        if read_at.elapsed() >= Self::FRESH_FOR {
+            *read_at = Instant::now();
+            if let Ok(fresh) = read(&self.path) {
+                *token = fresh;
+            }
+        }
+        token.clone()
+    }
+}
