@@ -32,6 +32,13 @@ pub struct Fetched {
     pub record: Record,
 }
 
+impl Fetched {
+    /// What it will take of the buffer.
+    pub fn cost(&self) -> usize {
+        self.record.size() + RECORD_OVERHEAD_BYTES
+    }
+}
+
 /// One unbroken tenure of a partition. Slab indexes are reused; serials are not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Ownership {

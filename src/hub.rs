@@ -1,0 +1,283 @@
+//! The engine behind its one mutex, and the waking of whoever waits on it.
+
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use tokio::sync::Notify;
+
+use crate::config::Config;
+use crate::engine::{self, Batch, Engine, Letter, NotStored, Reason, Receipt, Want, WatchId};
+
+pub struct Hub {
+    engine: Mutex<Engine>,
+    /// Wakes one receive, which wakes the next if it leaves work behind.
+    work: Notify,
+    /// Wakes every receive with a `min_records`, since any one of them may still be short.
+    bulk_work: Notify,
+    watchers: Notify,
+    letters: Notify,
+    timer: Notify,
+    kafka_thread: OnceLock<Thread>,
+    waiting_receives: AtomicUsize,
+    stopping: AtomicBool,
+    health: Mutex<Health>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MemberState {
+    Joining,
+    Running,
+    /// Fenced, or another fatal error. A new client is on its way.
+    Fenced,
+    Left,
+    Stopping,
+}
+
+impl MemberState {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Joining => "joining",
+            Self::Running => "running",
+            Self::Fenced => "fenced",
+            Self::Left => "left",
+            Self::Stopping => "stopping",
+        }
+    }
+}
+
+/// What the probes and status say about the member.
+#[derive(Clone)]
+pub struct Health {
+    pub state: MemberState,
+    /// Why it is not running, where more is known than the state says.
+    pub reason: Option<Reason>,
+    /// When the Kafka thread last went round its loop.
+    pub beat_at: Instant,
+}
+
+pub struct Stopping;
+
+impl Hub {
+    pub fn new(config: &Config) -> Self {
+        let dead_letter = config
+            .dead_letter
+            .topic
+            .as_ref()
+            .map(|_| engine::DeadLetterSettings {
+                max_failures: config.dead_letter.max_failures,
+                burst: config.dead_letter.burst,
+            });
+        let settings = engine::Settings {
+            ordering: config.delivery.ordering,
+            buffer_bytes: config.delivery.buffer_bytes,
+            retry_min_delay: config.retry.min_delay,
+            retry_max_delay: config.retry.max_delay,
+            dead_letter,
+            commit_interval: config.commit_interval,
+            // Seeded by the operating system: every pod has the same pid, and may have the same clock.
+            seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
+        };
+        let now = Instant::now();
+        Self {
+            engine: Mutex::new(Engine::new(settings, now)),
+            work: Notify::new(),
+            bulk_work: Notify::new(),
+            watchers: Notify::new(),
+            letters: Notify::new(),
+            timer: Notify::new(),
+            kafka_thread: OnceLock::new(),
+            waiting_receives: AtomicUsize::new(0),
+            stopping: AtomicBool::new(false),
+            health: Mutex::new(Health {
+                state: MemberState::Joining,
+                reason: None,
+                beat_at: now,
+            }),
+        }
+    }
+
+    /// The only way to the engine. A closure cannot await, and wake-ups follow the unlock.
+    pub fn with<T>(&self, call: impl FnOnce(&mut Engine, Instant) -> T) -> T {
+        let mut engine = lock(&self.engine);
+        let result = call(&mut engine, Instant::now());
+        let wakeups = engine.take_wakeups();
+        drop(engine);
+        if wakeups.receivers {
+            self.work.notify_one();
+            self.bulk_work.notify_waiters();
+        }
+        if wakeups.watchers {
+            self.watchers.notify_waiters();
+        }
+        if wakeups.letters {
+            self.letters.notify_one();
+        }
+        if wakeups.timer {
+            self.timer.notify_one();
+        }
+        if wakeups.kafka {
+            self.wake_kafka();
+        }
+        result
+    }
+
+    /// Waits for a batch. Lending happens inside this future, so one that is dropped takes nothing.
+    pub async fn receive(&self, mut want: Want, until: Instant) -> Result<Option<Batch>, Stopping> {
+        let work = if want.min_records > 1 {
+            &self.bulk_work
+        } else {
+            &self.work
+        };
+        loop {
+            let mut woken = pin!(work.notified());
+            woken.as_mut().enable();
+            if self.is_stopping() {
+                return Err(Stopping);
+            }
+            let others = self.waiting_receives.load(Ordering::Relaxed);
+            let (batch, is_late) = self.with(|engine, now| {
+                if now >= until {
+                    want.min_records = 1;
+                }
+                (engine.lend(now, &want, others), now >= until)
+            });
+            if batch.is_some() || is_late {
+                return Ok(batch);
+            }
+            let _waiting = Waiting::count(&self.waiting_receives);
+            let _ = tokio::time::timeout_at(until.into(), woken).await;
+        }
+    }
+
+    pub async fn lease_ended(&self, receipt: Receipt) {
+        self.wait(&self.watchers, |engine| {
+            (!engine.is_lease_open(receipt)).then_some(())
+        })
+        .await;
+    }
+
+    pub async fn next_letter(&self) -> Letter {
+        self.wait(&self.letters, Engine::poll_letter).await
+    }
+
+    /// Expires leases and ends retry delays, for as long as it is polled.
+    pub async fn keep_time(&self) {
+        loop {
+            let next = self.with(|engine, now| {
+                engine.handle_timeout(now);
+                engine.poll_timeout()
+            });
+            match next {
+                Some(at) => _ = tokio::time::timeout_at(at.into(), self.timer.notified()).await,
+                None => self.timer.notified().await,
+            }
+        }
+    }
+
+    /// Stops lending for good, and wakes every waiting receive.
+    pub fn stop(&self) {
+        self.stopping.store(true, Ordering::SeqCst);
+        self.with(|engine, _| engine.drain(&engine.owned()));
+        self.work.notify_waiters();
+        self.bulk_work.notify_waiters();
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::SeqCst)
+    }
+
+    pub fn health(&self) -> Health {
+        let health = lock(&self.health).clone();
+        match self.is_stopping() {
+            true => Health {
+                state: MemberState::Stopping,
+                reason: None,
+                ..health
+            },
+            false => health,
+        }
+    }
+
+    pub fn set_state(&self, state: MemberState, reason: Option<Reason>) {
+        *lock(&self.health) = Health {
+            state,
+            reason,
+            beat_at: Instant::now(),
+        };
+    }
+
+    pub fn beat(&self, now: Instant) {
+        lock(&self.health).beat_at = now;
+    }
+
+    pub fn set_kafka_thread(&self, thread: Thread) {
+        self.kafka_thread.get_or_init(|| thread);
+    }
+
+    pub fn wake_kafka(&self) {
+        self.kafka_thread.get().inspect(|thread| thread.unpark());
+    }
+
+    async fn wait<T>(&self, news: &Notify, mut poll: impl FnMut(&mut Engine) -> Option<T>) -> T {
+        loop {
+            let mut woken = pin!(news.notified());
+            woken.as_mut().enable();
+            match self.with(|engine, _| poll(engine)) {
+                Some(result) => return result,
+                None => woken.await,
+            }
+        }
+    }
+}
+
+/// A wait for the broker to store something, cancelled when dropped.
+pub struct CommitWatch {
+    pub hub: Arc<Hub>,
+    pub id: WatchId,
+}
+
+impl CommitWatch {
+    pub async fn stored_within(self, limit: Duration) -> Result<(), NotStored> {
+        let outcome = self
+            .hub
+            .wait(&self.hub.watchers, |engine| engine.poll_watch(self.id));
+        tokio::time::timeout(limit, outcome)
+            .await
+            .unwrap_or_else(|_| {
+                let cause =
+                    "the broker has not answered, or an earlier record of the lane is unanswered";
+                Err(NotStored::CommitFailed(
+                    format!("nothing stored after {limit:?}: {cause}").into(),
+                ))
+            })
+    }
+}
+
+impl Drop for CommitWatch {
+    fn drop(&mut self) {
+        self.hub.with(|engine, _| engine.cancel_watch(self.id));
+    }
+}
+
+/// Counts a waiting receive for as long as it lives.
+struct Waiting<'a>(&'a AtomicUsize);
+
+impl<'a> Waiting<'a> {
+    fn count(counter: &'a AtomicUsize) -> Self {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Self(counter)
+    }
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}

@@ -1,0 +1,250 @@
+//! Every metric's definition. The engine's series come from a snapshot at scrape time, which keeps
+//! them off the hot path and lets a partition's series go with its ownership.
+
+use std::fmt::Write;
+
+use prometheus::core::Collector;
+use prometheus::{
+    GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
+};
+
+use crate::engine::Snapshot;
+
+/// For a metric with no labels.
+pub const UNLABELLED: &[&str] = &[];
+
+const LATENCY_BUCKETS: &[f64] = &[0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0, 20.0, 60.0];
+
+/// Declares the metrics once, as fields, registrations and rows of the reference.
+macro_rules! metrics {
+    ($($field:ident: $kind:ident [$($label:literal),*] $help:literal,)*) => {
+        pub struct Metrics {
+            registry: Registry,
+            $(pub $field: $kind,)*
+        }
+
+        impl Metrics {
+            fn register() -> Self {
+                let registry = Registry::new();
+                Self {
+                    $($field: register(&registry, stringify!($field), $help, &[$($label),*]),)*
+                    registry,
+                }
+            }
+
+            /// The table in `docs/metrics.md`.
+            pub fn reference() -> String {
+                let mut table = String::from("| Metric | Type | Labels | Meaning |\n| --- | --- | --- | --- |\n");
+                $(
+                    let labels: &[&str] = &[$(concat!("`", $label, "`")),*];
+                    let (name, kind) = (stringify!($field), <$kind as Family>::KIND);
+                    let _ = writeln!(table, "| `pillion_{name}` | {kind} | {} | {} |", labels.join(", "), $help);
+                )*
+                table
+            }
+        }
+    };
+}
+
+metrics! {
+    rebalances_total: IntCounterVec ["kind"] "Group events that moved at least one of this member's partitions: assign, revoke or lost.",
+    rebalance_duration_seconds: HistogramVec [] "From a group event to this member's answer, the wait for open leases included.",
+    partitions_owned: GaugeVec [] "Partitions that this member owns.",
+    partitions_paused: GaugeVec [] "Owned partitions that an operator has paused.",
+    partitions_assigned_total: IntCounterVec [] "Partitions assigned to this member.",
+    partitions_revoked_total: IntCounterVec [] "Partitions given up in good order.",
+    partitions_lost_total: IntCounterVec ["reason"] "Partitions taken away with no chance to commit: evicted, fenced or fatal.",
+    member_fenced_total: IntCounterVec [] "Times that another process held this member's instance id.",
+    brokers_connected: GaugeVec [] "Brokers to which the consumer has a connection.",
+    commits_total: IntCounterVec [] "Commits that the broker stored.",
+    commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error.",
+    commit_duration_seconds: HistogramVec [] "From sending a commit to its result.",
+    uncommitted_age_seconds: GaugeVec [] "How long the oldest settled record has waited for a commit.",
+    offset_resets_total: IntCounterVec ["topic"] "Times that reading resumed elsewhere: after retention, a truncation or a recreated topic.",
+    records_delivered_total: IntCounterVec ["topic"] "Deliveries to the app, repeats included.",
+    records_acked_total: IntCounterVec ["topic"] "Records that the app acked.",
+    records_retried_total: IntCounterVec ["topic", "cause"] "Records that went back: nack, expired or unavailable.",
+    records_dead_lettered_total: IntCounterVec ["topic"] "Records confirmed written to the dead-letter topic.",
+    records_produced_total: IntCounterVec [] "Records that the app produced and the broker confirmed.",
+    records_leased: GaugeVec [] "Records on lease now.",
+    receipts_refused_total: IntCounterVec ["reason"] "Answers refused: stale, expired or out_of_order.",
+    dead_letter_failures_total: IntCounterVec [] "Failed writes to the dead-letter topic.",
+    dead_letters_withheld: GaugeVec [] "Exhausted records that keep retrying because the dead-letter budget is empty.",
+    schema_registry_failures_total: IntCounterVec [] "Times that a batch was held back because the registry did not answer.",
+    buffer_bytes: GaugeVec [] "What unsettled records take of delivery.buffer.",
+    partition_lag: GaugeVec ["topic", "partition"] "Offsets from the group's commit to the end of the log.",
+    oldest_unsettled_age_seconds: GaugeVec ["topic", "partition"] "Time since the record that holds the commit point was read; 0 if there is none.",
+    http_requests_total: IntCounterVec ["route", "status"] "Requests to the app API.",
+    http_request_duration_seconds: HistogramVec ["route"] "Time to answer them, a receive's wait included.",
+    member_info: GaugeVec ["instance_id", "group", "protocol", "state"] "Always 1.",
+    build_info: GaugeVec ["version"] "Always 1.",
+}
+
+impl Metrics {
+    /// What alerts use exists at 0 from the start: `increase()` misses a series' first step.
+    pub fn new(topics: &[String]) -> Self {
+        let metrics = Self::register();
+        #[cfg(target_os = "linux")]
+        {
+            let process = prometheus::process_collector::ProcessCollector::for_self();
+            metrics
+                .registry
+                .register(Box::new(process))
+                .expect("registered once");
+        }
+        let commit_errors = [
+            "coordinator_not_available",
+            "group_authorization_failed",
+            "illegal_generation",
+            "offset_metadata_too_large",
+            "rebalance_in_progress",
+            "request_timed_out",
+            "stale_member_epoch",
+            "topic_authorization_failed",
+            "unknown_member_id",
+        ];
+        for (family, values) in [
+            (&metrics.rebalances_total, &["assign", "revoke", "lost"][..]),
+            (
+                &metrics.partitions_lost_total,
+                &["evicted", "fenced", "fatal"],
+            ),
+            (&metrics.commit_failures_total, &commit_errors),
+        ] {
+            values
+                .iter()
+                .for_each(|value| _ = family.with_label_values(&[value]));
+        }
+        topics
+            .iter()
+            .for_each(|topic| metrics.set_topic(topic, &Default::default()));
+        metrics
+            .build_info
+            .with_label_values(&[env!("CARGO_PKG_VERSION")])
+            .set(1.0);
+        metrics
+    }
+
+    /// The text format. `member` has the values of `member_info`'s labels.
+    pub fn render(&self, snapshot: &Snapshot, member: [&str; 4]) -> String {
+        let partitions = &snapshot.partitions;
+        for (gauge, value) in [
+            (&self.partitions_owned, partitions.len()),
+            (
+                &self.partitions_paused,
+                partitions.iter().filter(|p| p.paused).count(),
+            ),
+            (
+                &self.records_leased,
+                partitions.iter().map(|p| p.leased).sum(),
+            ),
+            (&self.dead_letters_withheld, snapshot.withheld),
+            (&self.buffer_bytes, snapshot.buffer_bytes),
+        ] {
+            gauge.with_label_values(UNLABELLED).set(value as f64);
+        }
+        let uncommitted_age = snapshot.uncommitted_age.as_secs_f64();
+        self.uncommitted_age_seconds
+            .with_label_values(UNLABELLED)
+            .set(uncommitted_age);
+
+        self.member_info.reset();
+        self.partition_lag.reset();
+        self.oldest_unsettled_age_seconds.reset();
+        self.member_info.with_label_values(&member).set(1.0);
+        for partition in partitions {
+            let labels = [&*partition.id.topic, &partition.id.number.to_string()];
+            if let Some(lag) = partition.lag {
+                self.partition_lag
+                    .with_label_values(&labels)
+                    .set(lag as f64);
+            }
+            let age = partition
+                .oldest
+                .as_ref()
+                .map_or(0.0, |oldest| oldest.age.as_secs_f64());
+            self.oldest_unsettled_age_seconds
+                .with_label_values(&labels)
+                .set(age);
+        }
+        snapshot
+            .topics
+            .iter()
+            .for_each(|(topic, counts)| self.set_topic(topic, counts));
+        for (refusal, count) in snapshot.refused {
+            raise(&self.receipts_refused_total, &[refusal.name()], count);
+        }
+        TextEncoder::new()
+            .encode_to_string(&self.registry.gather())
+            .expect("gathered families are valid")
+    }
+
+    fn set_topic(&self, topic: &str, counts: &crate::engine::TopicCounts) {
+        raise(&self.records_delivered_total, &[topic], 0);
+        raise(&self.offset_resets_total, &[topic], 0);
+        raise(&self.records_acked_total, &[topic], counts.acked);
+        raise(
+            &self.records_dead_lettered_total,
+            &[topic],
+            counts.dead_lettered,
+        );
+        raise(
+            &self.records_retried_total,
+            &[topic, "nack"],
+            counts.retried_nack,
+        );
+        raise(
+            &self.records_retried_total,
+            &[topic, "expired"],
+            counts.retried_expired,
+        );
+        raise(
+            &self.records_retried_total,
+            &[topic, "unavailable"],
+            counts.retried_unavailable,
+        );
+    }
+}
+
+/// Brings a counter up to a total that is kept elsewhere.
+fn raise(family: &IntCounterVec, labels: &[&str], total: u64) {
+    let counter = family.with_label_values(labels);
+    counter.inc_by(total.saturating_sub(counter.get()));
+}
+
+trait Family: Collector + Clone + 'static {
+    const KIND: &str;
+    fn create(options: Opts, labels: &[&str]) -> prometheus::Result<Self>;
+    fn show_at_zero(&self);
+}
+
+macro_rules! family {
+    ($family:ident, $kind:literal, $options:expr) => {
+        impl Family for $family {
+            const KIND: &str = $kind;
+            fn create(options: Opts, labels: &[&str]) -> prometheus::Result<Self> {
+                Self::new($options(options), labels)
+            }
+            fn show_at_zero(&self) {
+                self.with_label_values(UNLABELLED);
+            }
+        }
+    };
+}
+
+family!(IntCounterVec, "counter", Opts::from);
+family!(GaugeVec, "gauge", Opts::from);
+family!(HistogramVec, "histogram", |o| HistogramOpts::from(o)
+    .buckets(LATENCY_BUCKETS.into()));
+
+fn register<F: Family>(registry: &Registry, name: &str, help: &str, labels: &[&str]) -> F {
+    let family =
+        F::create(Opts::new(name, help).namespace("pillion"), labels).expect("a valid name");
+    registry
+        .register(Box::new(family.clone()))
+        .expect("registered once");
+    if labels.is_empty() {
+        family.show_at_zero();
+    }
+    family
+}
