@@ -1,0 +1,122 @@
+//! Writes one record to its dead-letter topic.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use super::{Outgoing, Producer, Security, SendError};
+use crate::config::Config;
+use crate::engine::{Letter, Reason};
+use crate::hub::lock;
+use crate::metrics::{Metrics, UNLABELLED};
+use crate::record::{Header, Record};
+use crate::subscription::check_name;
+
+/// One record a batch, so that one that is too large fails alone. Compressed, since it may have
+/// fitted its own topic only that way.
+const TUNING: &[(&str, &str)] = &[("batch.num.messages", "1"), ("compression.type", "zstd")];
+const LOG_PERIOD: Duration = Duration::from_secs(10);
+
+pub struct DeadLetters {
+    config: Arc<Config>,
+    metrics: Arc<Metrics>,
+    /// Apart from the app's, whose queue may be full.
+    producer: Producer,
+    /// When a success and a failure were last logged. There is no line for each record.
+    logged_at: Mutex<[Option<Instant>; 2]>,
+}
+
+impl DeadLetters {
+    pub fn new(config: Arc<Config>, metrics: Arc<Metrics>, security: Arc<Security>) -> Self {
+        let producer = Producer::new(config.clone(), security, TUNING);
+        Self {
+            config,
+            metrics,
+            producer,
+            logged_at: Mutex::default(),
+        }
+    }
+
+    /// `Ok` only once the broker has confirmed the write.
+    pub async fn write(&self, letter: &Letter) -> Result<(), Reason> {
+        let topic = self
+            .config
+            .dead_letter_topic(&letter.partition.topic)
+            .expect("only with a dead-letter topic");
+        let written = self
+            .send(&topic, letter)
+            .await
+            .map_err(|cause| format!("cannot write to {topic}: {cause}"));
+        if written.is_err() {
+            self.metrics
+                .dead_letter_failures_total
+                .with_label_values(UNLABELLED)
+                .inc();
+        }
+        let logged_at = &mut lock(&self.logged_at)[usize::from(written.is_err())];
+        if logged_at.is_none_or(|at| at.elapsed() >= LOG_PERIOD) {
+            *logged_at = Some(Instant::now());
+            let (partition, offset) = (letter.partition.to_string(), letter.offset);
+            match &written {
+                Ok(()) => tracing::warn!(
+                    partition,
+                    offset,
+                    topic,
+                    reason = &*letter.reason,
+                    "dead-lettering records"
+                ),
+                Err(cause) => tracing::error!(
+                    partition,
+                    offset,
+                    cause,
+                    "a dead letter failed; it holds the commit and is retried"
+                ),
+            }
+        }
+        written.map_err(Reason::from)
+    }
+
+    async fn send(&self, topic: &str, letter: &Letter) -> Result<(), String> {
+        // The config was checked against likely names, but a pattern can match others.
+        check_name(topic)?;
+        if self.config.kafka.topics.matches(topic) {
+            return Err(
+                "kafka.topics would consume it again; narrow it, or change dead_letter.topic"
+                    .into(),
+            );
+        }
+        let added = [
+            ("pillion.topic", letter.partition.topic.to_string()),
+            ("pillion.partition", letter.partition.number.to_string()),
+            ("pillion.offset", letter.offset.to_string()),
+            ("pillion.group", self.config.kafka.group.clone()),
+            ("pillion.attempts", letter.attempts.to_string()),
+            ("pillion.reason", letter.reason.to_string()),
+        ];
+        let added = added.iter().map(|(name, value)| Header {
+            name: name.as_bytes(),
+            value: Some(value.as_bytes()),
+        });
+        let parts = letter.record.parts();
+        // Stamped now: under its own timestamp, retention could remove an old record at once.
+        let record = Record::pack(
+            &mut Vec::new(),
+            0,
+            parts.key,
+            parts.value,
+            parts.headers.chain(added),
+        );
+        match self
+            .producer
+            .send(&[Outgoing {
+                topic,
+                partition: None,
+                record,
+            }])
+            .await
+        {
+            Ok(results) => results[0].map(drop).map_err(|failure| failure.to_string()),
+            Err(SendError::QueueFull) => Err("other dead letters fill the queue".into()),
+            Err(SendError::NoProducer(cause)) => Err(cause),
+        }
+    }
+}

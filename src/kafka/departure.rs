@@ -1,0 +1,163 @@
+//! The orderly end of a client: hand every partition over, then keep the seat or leave the group.
+
+use std::time::{Duration, Instant};
+
+use rdkafka::consumer::Consumer;
+
+use super::handover::Handover;
+use super::member::{Exit, Member};
+use super::properties::REVOKE_MARGIN;
+use super::{CommandError, Reply, Stop, ffi};
+use crate::config::Protocol;
+
+/// The last part of a departure's time is kept for leaving and closing.
+const LEAVE_TIME: Duration = Duration::from_millis(2500);
+const CLOSE_TIME: Duration = Duration::from_millis(400);
+/// Under KIP-848 nothing confirms that a member with no partitions has sent its new subscription.
+const HEARTBEAT_TIME: Duration = Duration::from_millis(300);
+/// No topic's name has a space.
+const NO_TOPIC: &str = "^pillion has left$";
+
+/// What follows the departure. A later, weightier purpose replaces an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Rebuild,
+    StayOut,
+    Stop,
+}
+
+pub struct Departure {
+    pub purpose: Purpose,
+    leave: bool,
+    drain_until: Instant,
+    pub deadline: Instant,
+    /// When the group was asked to let this member go.
+    leaving_since: Option<Instant>,
+    pub committed: bool,
+    left: bool,
+    pub replies: Vec<Reply<()>>,
+}
+
+impl Departure {
+    /// Answers those who asked for a leave.
+    pub fn reply(&mut self) {
+        for reply in self.replies.drain(..) {
+            let _ = reply.send(match (self.committed, self.left) {
+                (true, true) => Ok(()),
+                (false, _) => Err(CommandError::CommitFailed(
+                    "left, but the last commit failed; some acked records will be delivered again".into(),
+                )),
+                (true, false) => Err(CommandError::Broker(
+                    "the group did not confirm the leave; the partitions move at the session timeout".into(),
+                )),
+            });
+        }
+    }
+}
+
+impl Member<'_> {
+    /// Begins a departure that waits as long as a revoke would.
+    pub fn depart(&mut self, purpose: Purpose, leave: bool) -> &mut Departure {
+        let member = &self.shared.config.member;
+        let drain = if purpose == Purpose::StayOut {
+            member.drain_timeout
+        } else {
+            member.revoke_timeout
+        };
+        let drain_until = Instant::now() + drain;
+        self.depart_by(
+            purpose,
+            Stop {
+                leave,
+                drain_until,
+                deadline: drain_until + REVOKE_MARGIN,
+            },
+        )
+    }
+
+    pub fn depart_by(
+        &mut self,
+        purpose: Purpose,
+        Stop {
+            leave,
+            drain_until,
+            deadline,
+        }: Stop,
+    ) -> &mut Departure {
+        let departure = self.departure.get_or_insert_with(|| Departure {
+            purpose,
+            leave,
+            drain_until,
+            deadline,
+            leaving_since: None,
+            committed: true,
+            left: false,
+            replies: Vec::new(),
+        });
+        departure.purpose = departure.purpose.max(purpose);
+        departure.leave |= leave;
+        departure.drain_until = departure.drain_until.min(drain_until);
+        departure.deadline = departure.deadline.min(deadline);
+        departure
+    }
+
+    pub fn advance_departure(&mut self, now: Instant) -> Result<(), Exit> {
+        let Some(departure) = &self.departure else {
+            return Ok(());
+        };
+        let (leave, deadline) = (departure.leave, departure.deadline);
+        // Heartbeats stop with the subscription, so everything is committed before it goes.
+        let partitions = self.shared.hub.with(|engine, _| engine.owned());
+        let commit_until = deadline - if leave { LEAVE_TIME } else { CLOSE_TIME };
+        let handover = Handover {
+            partitions,
+            drain_until: departure.drain_until,
+            commit_until,
+        };
+        let Some(done) = handover.poll(&self.shared.hub) else {
+            return Ok(());
+        };
+        if leave {
+            self.count_revoked(&handover.partitions, done.count);
+        }
+        let left = leave && self.has_left(now);
+        let departure = self.departure.as_mut().expect("checked above");
+        departure.committed &= done.committed;
+        departure.left = left;
+        if left {
+            tracing::info!("left the group");
+        } else if leave && now < deadline - CLOSE_TIME {
+            return Ok(());
+        } else if leave {
+            tracing::warn!(
+                "the group did not confirm the leave in time; the partitions move at the session timeout"
+            );
+        }
+        Err(Exit::Departed)
+    }
+
+    /// Takes the leave a step further. A static member that merely closes keeps its seat.
+    fn has_left(&mut self, now: Instant) -> bool {
+        let consumer = &self.client.consumer;
+        let departure = self.departure.as_mut().expect("only a departure leaves");
+        if !self.rebalances.is_empty() {
+            return false;
+        }
+        // An unsubscribe during the first join sends no leave, and the ghost would hold partitions.
+        if self.member_id.is_none() {
+            return !self.may_be_joining;
+        }
+        match (self.shared.config.kafka.protocol, departure.leaving_since) {
+            (Protocol::Classic, None) => consumer.unsubscribe(),
+            // Here an unsubscribe keeps the partitions too. Subscribing to nothing frees them.
+            (Protocol::Consumer, None) => _ = consumer.subscribe(&[NO_TOPIC]),
+            (Protocol::Classic, Some(_)) => return ffi::member_id(consumer).is_empty(),
+            (Protocol::Consumer, Some(since)) => {
+                return now >= since + HEARTBEAT_TIME
+                    && consumer.assignment().is_ok_and(|held| held.count() == 0);
+            }
+        }
+        departure.leaving_since = Some(now);
+        false
+    }
+}

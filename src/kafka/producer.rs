@@ -1,0 +1,201 @@
+//! An idempotent `acks=all` producer with a bounded queue, made on first use.
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rdkafka::ClientContext;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Message, OwnedHeaders};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::errors::{code_of, snake_case};
+use super::{Security, context, ffi, properties};
+use crate::config::Config;
+use crate::hub::lock;
+use crate::record::Record;
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
+const QUEUE_BYTES: usize = 16 << 20;
+/// What librdkafka keeps for each queued record.
+const QUEUED_RECORD_BYTES: usize = 256;
+
+pub struct Producer {
+    config: Arc<Config>,
+    security: Arc<Security>,
+    tuning: &'static [(&'static str, &'static str)],
+    /// With the generation of the credentials that it was made with.
+    native: Mutex<Option<(u64, Arc<ThreadedProducer<Reports>>)>>,
+    queue: Arc<Semaphore>,
+}
+
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    pub partition: Option<i32>,
+    /// A timestamp of 0 means now.
+    pub record: Record,
+}
+
+/// Nothing was sent.
+pub enum SendError {
+    QueueFull,
+    NoProducer(String),
+}
+
+/// The broker did not confirm a record.
+#[derive(Clone, Copy)]
+pub struct Failure(pub(super) RDKafkaErrorCode);
+
+/// A record's partition and offset.
+type Placed = Result<(i32, i64), Failure>;
+
+impl Producer {
+    pub fn for_app(config: Arc<Config>, security: Arc<Security>) -> Self {
+        Self::new(config, security, &[])
+    }
+
+    pub(super) fn new(
+        config: Arc<Config>,
+        security: Arc<Security>,
+        tuning: &'static [(&str, &str)],
+    ) -> Self {
+        Self {
+            config,
+            security,
+            tuning,
+            native: Mutex::new(None),
+            queue: Arc::new(Semaphore::new(QUEUE_BYTES)),
+        }
+    }
+
+    /// Queues all of the records or none, and waits for the broker's word on each.
+    pub async fn send(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, SendError> {
+        let bytes: usize = records
+            .iter()
+            .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES)
+            .sum();
+        // What is larger than the whole queue goes alone.
+        let room = self
+            .queue
+            .clone()
+            .try_acquire_many_owned(bytes.min(QUEUE_BYTES) as u32);
+        let room = room.map_err(|_| SendError::QueueFull)?;
+        let native = self.native().map_err(SendError::NoProducer)?;
+
+        let (report, reported) = oneshot::channel();
+        let results = vec![Err(Failure(RDKafkaErrorCode::PurgeQueue)); records.len()];
+        let call = Arc::new(Call {
+            results: Mutex::new(results),
+            report: Some(report),
+            _room: room,
+        });
+        for (index, outgoing) in records.iter().enumerate() {
+            let parts = outgoing.record.parts();
+            let mut record =
+                BaseRecord::with_opaque_to(outgoing.topic, Box::new((call.clone(), index)));
+            (record.key, record.payload, record.partition) =
+                (parts.key, parts.value, outgoing.partition);
+            record.timestamp = Some(parts.timestamp);
+            let mut headers = parts.headers.peekable();
+            record.headers = headers
+                .peek()
+                .is_some()
+                .then(|| headers.fold(OwnedHeaders::new(), ffi::add_header));
+            if let Err((error, _)) = native.send(record) {
+                lock(&call.results)[index] = Err(Failure(code_of(&error)));
+            }
+        }
+        drop(call);
+        Ok(reported.await.expect("a call reports when it is dropped"))
+    }
+
+    /// The producer, made anew after a fatal error or a change of credentials.
+    fn native(&self) -> Result<Arc<ThreadedProducer<Reports>>, String> {
+        let generation = self.security.generation();
+        let mut current = lock(&self.native);
+        if let Some((made_with, native)) = &*current
+            && *made_with == generation
+            && native.client().fatal_error().is_none()
+        {
+            return Ok(native.clone());
+        }
+        let settings =
+            properties::producer(&self.config, &self.security, DELIVERY_TIMEOUT, self.tuning);
+        let native = Arc::new(settings.create_with_context(Reports).map_err(|error| {
+            format!(
+                "cannot make the producer: {}",
+                properties::describe_refusal(error)
+            )
+        })?);
+        if let Some((_, old)) = current.replace((generation, Arc::clone(&native))) {
+            std::thread::spawn(move || old.flush(DELIVERY_TIMEOUT));
+        }
+        Ok(native)
+    }
+}
+
+impl Failure {
+    pub fn code(self) -> String {
+        snake_case(self.0)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition => {
+                "the topic does not exist; create it"
+            }
+            RDKafkaErrorCode::UnknownPartition => "the topic has no such partition",
+            RDKafkaErrorCode::MessageSizeTooLarge => {
+                "the record, with its headers, is too large for the topic; raise the topic's max.message.bytes"
+            }
+            RDKafkaErrorCode::TopicAuthorizationFailed => "this client may not write to the topic; grant it Write",
+            RDKafkaErrorCode::MessageTimedOut => "the broker did not confirm it in time, and may yet have stored it",
+            other => return other.fmt(f),
+        })
+    }
+}
+
+/// One `send`. Each queued record holds it, so it is dropped when the last has its result. It keeps
+/// its room in the queue until then, even if the caller has hung up.
+struct Call {
+    results: Mutex<Vec<Placed>>,
+    report: Option<oneshot::Sender<Vec<Placed>>>,
+    _room: OwnedSemaphorePermit,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(report) = self.report.take() {
+            let _ = report.send(std::mem::take(&mut lock(&self.results)));
+        }
+    }
+}
+
+struct Reports;
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        context::log(level, facility, message);
+    }
+
+    fn error(&self, _: KafkaError, cause: &str) {
+        tracing::debug!(cause, "producer error");
+    }
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Box<(Arc<Call>, usize)>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, place: Self::DeliveryOpaque) {
+        lock(&place.0.results)[place.1] = match result {
+            Ok(message) => Ok((message.partition(), message.offset())),
+            Err((error, _)) => Err(Failure(code_of(error))),
+        };
+    }
+}

@@ -1,0 +1,290 @@
+//! Assigns, revokes and losses. Each is a state of the member's loop, never a wait in a callback.
+
+use std::time::Instant;
+
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
+use rdkafka::error::KafkaResult;
+
+use super::departure::Purpose;
+use super::handover::Handover;
+use super::member::{Exit, Member};
+use super::offsets::{self, list_at, list_of};
+use super::properties::REVOKE_MARGIN;
+use super::{Shared, context, ffi};
+use crate::hub::MemberState;
+use crate::metrics::UNLABELLED;
+use crate::record::PartitionId;
+
+/// A group event that librdkafka is waiting for us to answer. It pauses every partition meanwhile.
+pub struct Rebalance {
+    began: Instant,
+    step: Step,
+}
+
+enum Step {
+    Assign(Vec<PartitionId>),
+    Revoke(Handover),
+}
+
+#[derive(Clone, Copy)]
+pub enum Loss {
+    Evicted,
+    Fenced,
+    Fatal,
+}
+
+impl Member<'_> {
+    pub fn on_assign(&mut self, partitions: Vec<PartitionId>) {
+        self.rebalances.push_back(Rebalance {
+            began: Instant::now(),
+            step: Step::Assign(partitions),
+        });
+    }
+
+    pub fn on_revoke(&mut self, partitions: Vec<PartitionId>, lost: bool) {
+        if lost {
+            self.lose(
+                &partitions,
+                Loss::Evicted,
+                "the group went on without this member, or the topic is gone",
+            );
+        } else if !partitions.is_empty() {
+            tracing::info!(
+                partitions = names(&partitions),
+                "partitions are being revoked; waiting for their leases"
+            );
+        }
+        let began = Instant::now();
+        let drain_until = began + self.shared.config.member.revoke_timeout;
+        let handover = Handover {
+            partitions,
+            drain_until,
+            commit_until: drain_until + REVOKE_MARGIN / 2,
+        };
+        self.rebalances.push_back(Rebalance {
+            began,
+            step: Step::Revoke(handover),
+        });
+    }
+
+    /// Takes the oldest unanswered event as far as it can go now.
+    pub fn advance_rebalance(&mut self) -> Result<(), Exit> {
+        let Some(rebalance) = self.rebalances.pop_front() else {
+            return Ok(());
+        };
+        let answered = match &rebalance.step {
+            Step::Assign(partitions) => self.assign(partitions)?,
+            Step::Revoke(handover) => self.revoke(handover),
+        };
+        match answered {
+            None => self.rebalances.push_front(rebalance),
+            Some(Ok(())) => {
+                let duration = self
+                    .shared
+                    .metrics
+                    .rebalance_duration_seconds
+                    .with_label_values(UNLABELLED);
+                duration.observe(rebalance.began.elapsed().as_secs_f64());
+                self.shared.hub.wake_kafka();
+            }
+            Some(Err(error)) => {
+                return Err(self.fail(format!("cannot answer a rebalance: {error}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends ownerships with no commit. Counted from our own table, since some losses raise no event.
+    pub fn lose(&mut self, partitions: &[PartitionId], loss: Loss, cause: &str) {
+        let Shared { hub, metrics, .. } = &**self.shared;
+        let (committed, count) = hub.with(|engine, _| {
+            (
+                engine.is_committed(partitions),
+                engine.handle_ended(partitions),
+            )
+        });
+        if let Some(departure) = &mut self.departure {
+            departure.committed &= committed;
+        }
+        if count == 0 {
+            return;
+        }
+        let reason = match loss {
+            Loss::Evicted => "evicted",
+            Loss::Fenced => "fenced",
+            Loss::Fatal => "fatal",
+        };
+        metrics.rebalances_total.with_label_values(&["lost"]).inc();
+        metrics
+            .partitions_lost_total
+            .with_label_values(&[reason])
+            .inc_by(count as u64);
+        let partitions = names(partitions);
+        tracing::error!(
+            partitions,
+            reason,
+            cause,
+            "partitions lost; what was not committed will be delivered again"
+        );
+    }
+
+    /// The coordinator has forgotten this member, and librdkafka may not say so. A new client is
+    /// the one way to be sure that it neither commits nor fetches as the old member.
+    pub fn evicted(&mut self, cause: &str) -> Result<(), Exit> {
+        let owned = self.shared.hub.with(|engine, _| engine.owned());
+        self.lose(&owned, Loss::Evicted, cause);
+        if owned.is_empty() {
+            Ok(())
+        } else {
+            Err(Exit::Rebuild)
+        }
+    }
+
+    /// Notices an eviction that raised no event. Must pass before every commit: one sent after a
+    /// loss can rewind the new owner, or get this member fenced.
+    pub fn check_membership(&mut self) -> Result<(), Exit> {
+        if self
+            .member_id
+            .as_ref()
+            .is_some_and(|id| *id != ffi::member_id(&self.client.consumer))
+        {
+            self.evicted("the coordinator no longer knows this member")?;
+        }
+        Ok(())
+    }
+
+    /// `None` while the broker cannot say where to begin.
+    fn assign(&mut self, partitions: &[PartitionId]) -> Result<Option<KafkaResult<()>>, Exit> {
+        self.check_membership()?;
+        self.member_id = Some(ffi::member_id(&self.client.consumer));
+        if std::mem::take(&mut self.seat_is_stale) {
+            tracing::info!(
+                "the topics or their partitions have changed; leaving and rejoining so that they are assigned"
+            );
+            self.depart(Purpose::Rebuild, true);
+        }
+        if self.departure.is_some() {
+            self.reader.prepare(&self.client, partitions);
+            return Ok(Some(context::assign(
+                &self.client.consumer,
+                &list_of(partitions),
+            )));
+        }
+        if let Some(ends) = &self.memory.latest {
+            if let Err(error) = offsets::commit_where_new(&self.client.consumer, ends) {
+                return Err(self.fail(format!("cannot commit the latest offsets: {error}")));
+            }
+            self.memory.latest = None;
+        }
+        let starts = match offsets::starts(&self.client.consumer, partitions) {
+            Ok(starts) => starts,
+            Err(error) => {
+                self.report(format!(
+                    "cannot read the group's commits, and will try again: {error}"
+                ));
+                return Ok(None);
+            }
+        };
+
+        let Shared { hub, metrics, .. } = &**self.shared;
+        for (id, start, is_stray) in &starts {
+            let before = self.memory.topic_ids.insert(id.clone(), start.topic_id);
+            if *is_stray || before.is_some_and(|before| before.differs_from(start.topic_id)) {
+                tracing::warn!(partition = %id, "the topic has been recreated; reading it from its start");
+                metrics
+                    .offset_resets_total
+                    .with_label_values(&[&*id.topic])
+                    .inc();
+            }
+        }
+        let offset = |start: &crate::engine::Start| {
+            start
+                .committed
+                .as_ref()
+                .map_or(Offset::Beginning, |c| Offset::Offset(c.offset))
+        };
+        let list = list_at(starts.iter().map(|(id, start, _)| (id, offset(start))));
+        hub.with(|engine, now| {
+            starts
+                .into_iter()
+                .for_each(|(id, start, _)| engine.handle_assigned(now, id, start))
+        });
+        if !partitions.is_empty() {
+            metrics
+                .rebalances_total
+                .with_label_values(&["assign"])
+                .inc();
+            metrics
+                .partitions_assigned_total
+                .with_label_values(UNLABELLED)
+                .inc_by(partitions.len() as u64);
+            tracing::info!(partitions = names(partitions), "partitions assigned");
+        } else if hub.health().state != MemberState::Running {
+            tracing::info!("joined the group with no partition to read");
+        }
+        hub.set_state(MemberState::Running, None);
+        self.memory.failures = 0;
+        self.reader.prepare(&self.client, partitions);
+        self.watcher.nudge();
+        Ok(Some(context::assign(&self.client.consumer, &list)))
+    }
+
+    /// `None` while leases are open or the commit is outstanding.
+    fn revoke(&mut self, handover: &Handover) -> Option<KafkaResult<()>> {
+        if self.client.consumer.assignment_lost() {
+            self.lose(
+                &handover.partitions,
+                Loss::Evicted,
+                "the group went on without this member during a revoke",
+            );
+        }
+        let done = handover.poll(&self.shared.hub)?;
+        if let Some(departure) = &mut self.departure {
+            departure.committed &= done.committed;
+        }
+        self.count_revoked(&handover.partitions, done.count);
+        Some(context::unassign(
+            &self.client.consumer,
+            &list_of(&handover.partitions),
+        ))
+    }
+
+    pub fn count_revoked(&self, partitions: &[PartitionId], count: usize) {
+        if count > 0 {
+            let metrics = &self.shared.metrics;
+            metrics
+                .rebalances_total
+                .with_label_values(&["revoke"])
+                .inc();
+            metrics
+                .partitions_revoked_total
+                .with_label_values(UNLABELLED)
+                .inc_by(count as u64);
+            tracing::info!(partitions = names(partitions), "partitions revoked");
+        }
+    }
+
+    /// Answers whatever is unanswered, since a close waits for that.
+    pub fn abandon_rebalances(&mut self) {
+        for rebalance in self.rebalances.drain(..) {
+            let _ = match rebalance.step {
+                Step::Assign(partitions) => {
+                    self.reader.prepare(&self.client, &partitions);
+                    context::assign(&self.client.consumer, &list_of(&partitions))
+                }
+                Step::Revoke(handover) => {
+                    context::unassign(&self.client.consumer, &list_of(&handover.partitions))
+                }
+            };
+        }
+    }
+}
+
+fn names(partitions: &[PartitionId]) -> String {
+    partitions
+        .iter()
+        .map(PartitionId::to_string)
+        .collect::<Vec<_>>()
+        .join(" ")
+}
