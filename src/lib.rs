@@ -1,3 +1,28 @@
-//! Pillion.
+//! Pillion, a Kafka consumer sidecar. This library exists for the `pillion` binary and its tests;
+//! the interfaces that stay stable are the command line, the config and the HTTP API.
+//!
+//! Imports point one way, and modules of one layer do not import each other:
+//!
+//! ```text
+//! cli > sidecar > admin, api, letters, pod, push > kafka, lender, server
+//!     > codec, hub, metrics > config > engine > record, secret, subscription
+//! ```
+
+mod admin;
+pub mod api;
+pub mod cli;
+pub mod codec;
+pub mod config;
 pub mod engine;
+mod hub;
+mod kafka;
+mod lender;
+mod letters;
+pub mod metrics;
+mod pod;
+mod push;
 pub mod record;
+mod secret;
+mod server;
+mod sidecar;
+mod subscription;

@@ -1,0 +1,76 @@
+//! The admin listener: probes and metrics. It changes nothing and shows no record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::get;
+
+use crate::config::Config;
+use crate::hub::{Hub, MemberState};
+use crate::metrics::Metrics;
+
+/// Longer than the usual scrape interval, so that Prometheus keeps its connection.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// Far longer than any broker call that the Kafka thread waits for.
+const STALLED_AFTER: Duration = Duration::from_secs(60);
+
+pub struct Admin {
+    pub config: Arc<Config>,
+    pub hub: Arc<Hub>,
+    pub metrics: Arc<Metrics>,
+}
+
+pub fn router(admin: Admin) -> Router {
+    Router::new()
+        .route("/livez", get(livez))
+        .route("/readyz", get(readyz))
+        .route("/metrics", get(metrics))
+        .with_state(Arc::new(admin))
+}
+
+async fn livez(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
+    match admin.hub.health().beat_at.elapsed() < STALLED_AFTER {
+        true => (StatusCode::OK, "ok\n"),
+        false => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "the Kafka thread has stalled\n",
+        ),
+    }
+}
+
+async fn readyz(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
+    let health = admin.hub.health();
+    let state = health.state.name();
+    match (health.state, health.reason) {
+        (MemberState::Running, _) => (StatusCode::OK, "ok\n".into()),
+        (_, Some(reason)) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("{state}: {reason}\n"),
+        ),
+        (_, None) => (StatusCode::SERVICE_UNAVAILABLE, format!("{state}\n")),
+    }
+}
+
+async fn metrics(State(admin): State<Arc<Admin>>) -> impl IntoResponse {
+    let Admin {
+        config,
+        hub,
+        metrics,
+    } = &*admin;
+    let snapshot = hub.with(|engine, now| engine.snapshot(now));
+    let (kafka, state) = (&config.kafka, hub.health().state.name());
+    let member = [
+        &config.member.instance_id,
+        &kafka.group,
+        kafka.protocol.name(),
+        state,
+    ];
+    (
+        [(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)],
+        metrics.render(&snapshot, member),
+    )
+}

@@ -1,0 +1,186 @@
+//! Request bodies: JSON whatever the `Content-Type` says, within limits of size and time.
+
+use std::fmt;
+use std::time::Duration;
+
+use axum::extract::{FromRequest, Request};
+use bytes::Bytes;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use hyper::body::Body as _;
+use serde::de::{self, DeserializeOwned, Unexpected, Visitor};
+use serde::{Deserialize, Deserializer};
+use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
+use utoipa::openapi::{KnownFormat, SchemaFormat};
+
+use super::error::{ApiError, Code};
+use crate::engine::Receipt;
+
+const BYTES_MAX: usize = 8 << 20;
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A parser's message quotes what it could not read, which may be most of the body.
+const MESSAGE_BYTES_MAX: usize = 512;
+
+pub struct Body<T>(pub T);
+
+impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
+        parse(&read(request).await?).map(Self)
+    }
+}
+
+pub async fn read(request: Request) -> Result<Bytes, ApiError> {
+    let too_large = || {
+        ApiError::new(
+            Code::BodyTooLarge,
+            "the body is larger than 8 MiB; split it over several calls",
+        )
+    };
+    let body = request.into_body();
+    if body.size_hint().lower() > BYTES_MAX as u64 {
+        return Err(too_large());
+    }
+    match tokio::time::timeout(ARRIVAL_TIMEOUT, Limited::new(body, BYTES_MAX).collect()).await {
+        Ok(Ok(body)) => Ok(body.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+        Ok(Err(_)) => Err(bad_request("the body was cut short; send it again")),
+        Err(_) => Err(ApiError::new(
+            Code::BodyTimeout,
+            "the body did not arrive within 30 s; check its Content-Length",
+        )),
+    }
+}
+
+pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let body = match body.trim_ascii() {
+        [] => b"{}",
+        [b'{', ..] => body,
+        // serde would fill a struct from an array, by position.
+        _ => {
+            return Err(bad_request(
+                "the body must be a JSON object in UTF-8, or empty",
+            ));
+        }
+    };
+    serde_json::from_slice(body).map_err(|error| {
+        // Tracking the path is slow, so it is done only to explain a failure.
+        let explained = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(body),
+        );
+        let mut message = explained
+            .err()
+            .map_or_else(|| error.to_string(), |error| error.to_string());
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+        bad_request(message)
+    })
+}
+
+pub fn bad_request(message: impl Into<String>) -> ApiError {
+    ApiError::new(Code::BadRequest, message)
+}
+
+/// A whole number within limits, which its schema states too.
+#[derive(Clone, Copy)]
+pub struct Bounded<const MIN: u64, const MAX: u64>(pub u64);
+
+impl<const MIN: u64, const MAX: u64> Bounded<MIN, MAX> {
+    pub fn count(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn millis(self) -> Duration {
+        Duration::from_millis(self.0)
+    }
+
+    pub fn required() -> Object {
+        let format = SchemaFormat::KnownFormat(KnownFormat::Int64);
+        let integer = ObjectBuilder::new()
+            .schema_type(Type::Integer)
+            .format(Some(format));
+        integer.minimum(Some(MIN)).maximum(Some(MAX)).build()
+    }
+
+    pub fn optional() -> Object {
+        let mut schema = Self::required();
+        schema.schema_type = SchemaType::from_iter([Type::Integer, Type::Null]);
+        schema
+    }
+}
+
+impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Bounded<MIN, MAX> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_u64(Self(MIN))
+    }
+}
+
+impl<const MIN: u64, const MAX: u64> Visitor<'_> for Bounded<MIN, MAX> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "a whole number from {MIN} to {MAX}")
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self, E> {
+        let is_within = (MIN..=MAX).contains(&number);
+        is_within
+            .then_some(Self(number))
+            .ok_or_else(|| E::invalid_value(Unexpected::Unsigned(number), &self))
+    }
+
+    /// Some languages write 30000 as 30000.0.
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self, E> {
+        match number >= 0.0 && number.fract() == 0.0 && number < 2f64.powi(53) {
+            true => self.visit_u64(number as u64),
+            false => Err(E::invalid_value(Unexpected::Float(number), &self)),
+        }
+    }
+}
+
+/// Receipts, parsed without a copy of their text.
+pub struct Receipts(pub Vec<Receipt>);
+
+impl Receipts {
+    pub fn required() -> utoipa::openapi::Array {
+        let receipt = ObjectBuilder::new()
+            .schema_type(Type::String)
+            .pattern(Some(Receipt::PATTERN));
+        utoipa::openapi::Array::new(receipt)
+    }
+
+    pub fn optional() -> utoipa::openapi::Array {
+        let mut schema = Self::required();
+        schema.schema_type = SchemaType::from_iter([Type::Array, Type::Null]);
+        schema
+    }
+}
+
+impl<'de> Deserialize<'de> for Receipts {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::<One>::deserialize(deserializer)
+            .map(|all| Self(all.into_iter().map(|one| one.0).collect()))
+    }
+}
+
+struct One(Receipt);
+
+impl<'de> Deserialize<'de> for One {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_str(ReceiptText)
+    }
+}
+
+struct ReceiptText;
+
+impl Visitor<'_> for ReceiptText {
+    type Value = One;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a receipt; an empty batch has none")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<One, E> {
+        text.parse().map(One).map_err(E::custom)
+    }
+}

@@ -1,0 +1,209 @@
+//! Writing records, for an app that has no Kafka client.
+
+use std::borrow::Cow;
+
+use axum::Json;
+use axum::extract::{Request, State};
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use utoipa::ToSchema;
+
+use super::body::{self, bad_request};
+use super::error::{ApiError, Code};
+use super::shapes::{Encoding, Header, Offset, PartitionNumber};
+use super::{Api, Shared};
+use crate::codec::{decode_base64, decode_field};
+use crate::config::RECORDS_MAX;
+use crate::kafka::{Outgoing, SendError};
+use crate::metrics::UNLABELLED;
+use crate::record::{self, Record};
+use crate::subscription::check_name;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ProduceRequest<'a> {
+    #[serde(borrow)]
+    #[schema(max_items = 100_000)]
+    records: Vec<NewRecord<'a>>,
+}
+
+/// Encoded as on receive, so that a received record can be produced as it is.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRecord<'a> {
+    #[serde(borrow)]
+    #[schema(value_type = String)]
+    topic: Cow<'a, str>,
+    #[schema(schema_with = PartitionNumber::optional)]
+    partition: Option<PartitionNumber>,
+    #[schema(schema_with = Offset::optional)]
+    timestamp: Option<Offset>,
+    /// In `delivery.key_format`.
+    #[schema(value_type = Value, required = false)]
+    key: Option<&'a RawValue>,
+    key_encoding: Option<Encoding>,
+    /// In `delivery.value_format`.
+    #[schema(value_type = Value, required = false)]
+    value: Option<&'a RawValue>,
+    value_encoding: Option<Encoding>,
+    headers: Option<Vec<Header>>,
+    /// Ignored.
+    #[serde(rename = "receipt")]
+    #[schema(value_type = Value, required = false)]
+    _receipt: Option<IgnoredAny>,
+    /// Ignored.
+    #[serde(rename = "offset")]
+    #[schema(value_type = Value, required = false)]
+    _offset: Option<IgnoredAny>,
+    /// Ignored.
+    #[serde(rename = "attempt")]
+    #[schema(value_type = Value, required = false)]
+    _attempt: Option<IgnoredAny>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Produced {
+    /// One for each record of the request, in its order.
+    records: Vec<Placed>,
+}
+
+/// Either `partition` and `offset`, or `error`.
+#[derive(Serialize, ToSchema)]
+pub struct Placed {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    partition: Option<i32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    offset: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<WriteError>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct WriteError {
+    code: String,
+    message: String,
+}
+
+/// Write records
+///
+/// Replies once the broker has confirmed or refused each. Without `partition`, a key goes where
+/// Kafka's Java client would put it.
+#[utoipa::path(post, path = "/v1/produce", tag = "records", request_body = ProduceRequest, responses(
+    (status = 200, description = "The place or the error of each record.", body = Produced),
+    (status = 503, description = "The producer's queue is full. Nothing was written.", body = ApiError),
+))]
+pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produced>, ApiError> {
+    let body = body::read(request).await?;
+    let ProduceRequest { records } = body::parse(&body)?;
+    if records.len() as u64 > RECORDS_MAX {
+        return Err(bad_request(
+            "records: more than 100,000; split them over several calls",
+        ));
+    }
+    let mut scratch = Vec::new();
+    let outgoing = records.iter().enumerate().map(|(index, new)| {
+        check_allowed(&api, &new.topic)?;
+        let record = pack(&api, new, &mut scratch)
+            .map_err(|cause| bad_request(format!("records[{index}].{cause}")))?;
+        Ok(Outgoing {
+            topic: &new.topic,
+            partition: new.partition.map(|p| p.0 as i32),
+            record,
+        })
+    });
+    let outgoing = outgoing.collect::<Result<Vec<_>, ApiError>>()?;
+
+    let results = api
+        .producer
+        .send(&outgoing)
+        .await
+        .map_err(|error| match error {
+            SendError::QueueFull => ApiError::new(
+                Code::QueueFull,
+                "the producer's queue is full and nothing was written; try again shortly",
+            ),
+            SendError::NoProducer(cause) => ApiError::new(Code::BrokerUnavailable, cause),
+        })?;
+    let confirmed = results.iter().filter(|result| result.is_ok()).count();
+    api.metrics
+        .records_produced_total
+        .with_label_values(UNLABELLED)
+        .inc_by(confirmed as u64);
+    let placed = results.into_iter().map(|result| match result {
+        Ok((partition, offset)) => Placed {
+            partition: Some(partition),
+            offset: Some(offset),
+            error: None,
+        },
+        Err(failure) => {
+            let error = WriteError {
+                code: failure.code(),
+                message: failure.to_string(),
+            };
+            Placed {
+                partition: None,
+                offset: None,
+                error: Some(error),
+            }
+        }
+    });
+    Ok(Json(Produced {
+        records: placed.collect(),
+    }))
+}
+
+fn check_allowed(api: &Api, topic: &str) -> Result<(), ApiError> {
+    if check_name(topic).is_ok() && api.config.produce_topics.matches(topic) {
+        return Ok(());
+    }
+    let topic = &topic[..topic.floor_char_boundary(249)];
+    Err(ApiError::new(
+        Code::TopicNotAllowed,
+        format!("the app may not write to {topic:?}; add it to produce.topics"),
+    ))
+}
+
+fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record, String> {
+    let codec = &api.lender.codec;
+    let field = |name, field: Option<_>, format, encoding: Option<Encoding>| {
+        let bytes = field.map(|field| decode_field(field, format, encoding.is_some()));
+        bytes
+            .transpose()
+            .map_err(|cause| format!("{name}: {cause}"))
+    };
+    let key = field("key", new.key, codec.key_format, new.key_encoding)?;
+    let value = field("value", new.value, codec.value_format, new.value_encoding)?;
+    let headers = new.headers.iter().flatten().map(|header| {
+        let value = header
+            .value
+            .as_deref()
+            .map(|value| header_bytes(value, header.encoding));
+        Ok((
+            header_bytes(&header.name, header.name_encoding)?,
+            value.transpose()?,
+        ))
+    });
+    let headers = headers.collect::<Result<Vec<_>, String>>()?;
+    let headers = headers.iter().map(|(name, value)| record::Header {
+        name,
+        value: value.as_deref(),
+    });
+    let timestamp = new.timestamp.map_or(0, |timestamp| timestamp.0 as i64);
+    Ok(Record::pack(
+        scratch,
+        timestamp,
+        key.as_deref(),
+        value.as_deref(),
+        headers,
+    ))
+}
+
+fn header_bytes(text: &str, encoding: Option<Encoding>) -> Result<Cow<'_, [u8]>, String> {
+    match encoding {
+        Some(Encoding::Base64) => decode_base64(text)
+            .map(Cow::Owned)
+            .map_err(|cause| format!("headers: {cause}")),
+        None => Ok(text.as_bytes().into()),
+    }
+}

@@ -1,0 +1,244 @@
+//! Receiving records and answering for them.
+
+use std::time::{Duration, Instant};
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderValue, header};
+use axum::response::IntoResponse;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::body::{Body, Bounded, Receipts, bad_request};
+use super::error::{ApiError, Code};
+use super::shapes::{Batch, RefusedReceipt, describe};
+use super::{Api, COMMIT_TIMEOUT, Shared};
+use crate::config::{DELAY_MAX, RECORDS_MAX};
+use crate::engine::{Answer, Reason, Want};
+use crate::hub::CommitWatch;
+use crate::lender::DEFAULT_MAX_BYTES;
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(20);
+/// A reason is kept with its record, shown in status and written into a header.
+const REASON_BYTES_MAX: usize = 512;
+
+type Count = Bounded<1, RECORDS_MAX>;
+type ByteCount = Bounded<1, { 1 << 30 }>;
+type WaitMs = Bounded<0, 300_000>;
+type LeaseMs = Bounded<1, { DELAY_MAX.as_millis() as u64 }>;
+type DelayMs = Bounded<0, { DELAY_MAX.as_millis() as u64 }>;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReceiveRequest {
+    #[schema(schema_with = Count::optional)]
+    max_records: Option<Count>,
+    #[schema(schema_with = Count::optional)]
+    min_records: Option<Count>,
+    #[schema(schema_with = Count::optional)]
+    max_per_lane: Option<Count>,
+    #[schema(schema_with = ByteCount::optional)]
+    max_bytes: Option<ByteCount>,
+    #[schema(schema_with = WaitMs::optional)]
+    wait_ms: Option<WaitMs>,
+    #[schema(schema_with = LeaseMs::optional)]
+    lease_ms: Option<LeaseMs>,
+    #[schema(schema_with = Receipts::optional)]
+    ack: Option<Receipts>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AckRequest {
+    #[schema(schema_with = Receipts::required)]
+    receipts: Receipts,
+    /// Reply only once the broker has stored every one.
+    wait_for_commit: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NackRequest {
+    #[schema(schema_with = Receipts::required)]
+    receipts: Receipts,
+    #[schema(schema_with = DelayMs::optional)]
+    delay_ms: Option<DelayMs>,
+    /// Shown in status and kept with a dead letter. Cut at 512 bytes.
+    reason: Option<String>,
+    /// The fault is not the record's, so no failure is charged.
+    unavailable: Option<bool>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RejectRequest {
+    #[schema(schema_with = Receipts::required)]
+    receipts: Receipts,
+    /// Kept with the dead letter. Cut at 512 bytes.
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExtendRequest {
+    #[schema(schema_with = Receipts::required)]
+    receipts: Receipts,
+    #[schema(schema_with = LeaseMs::optional)]
+    lease_ms: Option<LeaseMs>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Answered {
+    /// Empty when every receipt was taken.
+    refused: Vec<RefusedReceipt>,
+}
+
+/// Lend a batch
+///
+/// Acks the receipts in `ack`, then waits up to `wait_ms` (20,000) for `min_records` (1) and returns
+/// at most `max_records`, `max_per_lane` of one lane and `max_bytes` (4 MiB). The app has `lease_ms`
+/// to answer. The other defaults come from the `delivery` settings.
+#[utoipa::path(post, path = "/v1/receive", tag = "records", request_body = ReceiveRequest, responses(
+    (status = 200, description = "A batch, empty if nothing was ready in time.", body = Batch),
+    (status = 503, description = "Stopping. `ack` has been applied.", body = ApiError),
+))]
+pub async fn receive(
+    State(api): Shared,
+    Body(request): Body<ReceiveRequest>,
+) -> Result<impl IntoResponse, ApiError> {
+    let delivery = &api.config.delivery;
+    let min_records = request.min_records.map_or(1, Count::count);
+    let want = Want {
+        min_records,
+        max_records: request
+            .max_records
+            .map_or(delivery.max_records.max(min_records), Count::count),
+        max_per_lane: request
+            .max_per_lane
+            .map_or(delivery.max_per_lane, Count::count),
+        max_bytes: request
+            .max_bytes
+            .map_or(DEFAULT_MAX_BYTES, ByteCount::count),
+        lease: request.lease_ms.map_or(delivery.lease, LeaseMs::millis),
+    };
+    if want.min_records > want.max_records {
+        return Err(bad_request("min_records is above max_records; lower it"));
+    }
+    let refused = request
+        .ack
+        .map(|receipts| answer(&api, &receipts, &Answer::Ack).refused);
+    let until = Instant::now() + request.wait_ms.map_or(DEFAULT_WAIT, WaitMs::millis);
+    let batch = match api.lender.receive(want, until).await {
+        Ok(batch) => batch,
+        Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
+    };
+    let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
+    let body = api
+        .lender
+        .codec
+        .encode(batch.as_ref(), want.lease, refused.as_deref());
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/json"),
+        )],
+        body,
+    ))
+}
+
+/// Mark records as done
+#[utoipa::path(post, path = "/v1/ack", tag = "records", request_body = AckRequest, responses(
+    (status = 200, description = "Taken, except those in `refused`. With `wait_for_commit`, stored.", body = Answered),
+    (status = 409, description = "With `wait_for_commit`: a receipt was refused.", body = ApiError),
+    (status = 503, description = "With `wait_for_commit`: the commit failed or took over 10 s.", body = ApiError),
+))]
+pub async fn ack(
+    State(api): Shared,
+    Body(request): Body<AckRequest>,
+) -> Result<Json<Answered>, ApiError> {
+    if request.wait_for_commit != Some(true) {
+        return Ok(Json(answer(&api, &request.receipts, &Answer::Ack)));
+    }
+    let watch = api
+        .hub
+        .with(|engine, now| engine.handle_ack_and_watch(now, &request.receipts.0));
+    let id = watch.map_err(|refused| {
+        let message = "the receipts in `refused` were not taken, and their records may come again";
+        ApiError::new(Code::Refused, message).with_refused(Some(describe(refused)))
+    })?;
+    CommitWatch {
+        hub: api.hub.clone(),
+        id,
+    }
+    .stored_within(COMMIT_TIMEOUT)
+    .await?;
+    Ok(Json(Answered {
+        refused: Vec::new(),
+    }))
+}
+
+/// Have records delivered again later
+///
+/// After `delay_ms`, or else a delay that doubles with each retry.
+#[utoipa::path(post, path = "/v1/nack", tag = "records", request_body = NackRequest, responses(
+    (status = 200, description = "Taken, except those in `refused`.", body = Answered),
+))]
+pub async fn nack(State(api): Shared, Body(request): Body<NackRequest>) -> Json<Answered> {
+    let nack = Answer::Nack {
+        delay: request.delay_ms.map(DelayMs::millis),
+        reason: request.reason.as_deref().map(shorten),
+        unavailable: request.unavailable == Some(true),
+    };
+    Json(answer(&api, &request.receipts, &nack))
+}
+
+/// Dead-letter records now
+#[utoipa::path(post, path = "/v1/reject", tag = "records", request_body = RejectRequest, responses(
+    (status = 200, description = "Taken, except those in `refused`.", body = Answered),
+    (status = 409, description = "There is no dead-letter topic.", body = ApiError),
+))]
+pub async fn reject(
+    State(api): Shared,
+    Body(request): Body<RejectRequest>,
+) -> Result<Json<Answered>, ApiError> {
+    if api.config.dead_letter.topic.is_none() {
+        let remedy =
+            "rejected records need somewhere to go; set dead_letter.topic, or ack or nack them";
+        return Err(ApiError::new(Code::NoDeadLetterTopic, remedy));
+    }
+    let reject = Answer::Reject {
+        reason: request.reason.as_deref().map(shorten),
+    };
+    Ok(Json(answer(&api, &request.receipts, &reject)))
+}
+
+/// Keep working on records
+///
+/// The lease of each receipt's whole batch now ends `lease_ms` after this call.
+#[utoipa::path(post, path = "/v1/extend", tag = "records", request_body = ExtendRequest, responses(
+    (status = 200, description = "Taken, except those in `refused`.", body = Answered),
+))]
+pub async fn extend(State(api): Shared, Body(request): Body<ExtendRequest>) -> Json<Answered> {
+    let lease = request
+        .lease_ms
+        .map_or(api.config.delivery.lease, LeaseMs::millis);
+    let refused = api
+        .hub
+        .with(|engine, now| engine.handle_extend(now, &request.receipts.0, lease));
+    Json(Answered {
+        refused: describe(refused),
+    })
+}
+
+fn answer(api: &Api, receipts: &Receipts, answer: &Answer) -> Answered {
+    let refused = api
+        .hub
+        .with(|engine, now| engine.handle_answer(now, &receipts.0, answer));
+    Answered {
+        refused: describe(refused),
+    }
+}
+
+fn shorten(reason: &str) -> Reason {
+    reason[..reason.floor_char_boundary(REASON_BYTES_MAX)].into()
+}

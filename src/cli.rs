@@ -1,0 +1,133 @@
+//! The command line, and the exit code.
+
+mod check;
+mod control;
+mod demo;
+mod status;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::{Config, Listen, Log, Mistakes, Source};
+use crate::{kafka, sidecar};
+
+/// A Kafka consumer sidecar: lends records to an app over HTTP, and commits what it acks.
+#[derive(Parser)]
+#[command(name = "pillion", version)]
+struct Arguments {
+    /// A TOML or YAML file. Variables such as PILLION__KAFKA__BROKERS override it.
+    #[arg(
+        long,
+        short,
+        global = true,
+        value_name = "FILE",
+        env = "PILLION_CONFIG"
+    )]
+    config: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the sidecar.
+    Run,
+    /// Run it on an embedded broker with sample orders flowing, all on loopback.
+    Demo,
+    /// Print the settings in force, with secrets hidden.
+    Check {
+        /// Also try the brokers, credentials and topics, and show the group, without joining it.
+        #[arg(long)]
+        connect: bool,
+    },
+    /// Show a running sidecar's state and partitions.
+    Status {
+        /// Show it again every second.
+        #[arg(long)]
+        watch: bool,
+    },
+    #[command(flatten)]
+    Control(control::Call),
+}
+
+pub fn main() -> ExitCode {
+    let Err(error) = execute(Arguments::parse()) else {
+        return ExitCode::SUCCESS;
+    };
+    if tracing::dispatcher::has_been_set() {
+        tracing::error!("{error:#}");
+    } else {
+        let _ = writeln!(std::io::stderr(), "pillion: {error:#}");
+    }
+    ExitCode::from(
+        if error.is::<Mistakes>() || error.is::<control::BadUsage>() {
+            2
+        } else {
+            1
+        },
+    )
+}
+
+fn execute(arguments: Arguments) -> anyhow::Result<()> {
+    let source = Source::gather(arguments.config.as_deref())?;
+    match arguments.command {
+        Command::Run => serve(source.read(kafka::check_property)?, |_, _| ()),
+        Command::Demo => demo::run(source),
+        Command::Check { connect } => check::run(&source, connect),
+        Command::Status { watch } => {
+            status::run(&control::Client::new(&source.read_api()?)?, watch)
+        }
+        Command::Control(call) => call.run(&control::Client::new(&source.read_api()?)?),
+    }
+}
+
+fn serve(config: Config, on_listening: impl FnOnce(&Listen, &Listen)) -> anyhow::Result<()> {
+    start_logging(&config.log);
+    // One thread: a pod with no CPU limit sees every core of its node.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let result = runtime.block_on(sidecar::run(config, on_listening));
+    // Dropping tasks would close Kafka clients, which waits for brokers that may be down.
+    std::mem::forget(runtime);
+    result
+}
+
+fn start_logging(log: &Log) {
+    let logger = tracing_subscriber::fmt()
+        .with_max_level(log.level)
+        .with_target(false)
+        .log_internal_errors(false)
+        .with_writer(std::io::stderr);
+    if log.json {
+        logger.json().flatten_event(true).init()
+    } else {
+        logger.init()
+    }
+}
+
+/// Prints to standard output, which a pipe into `head` may have closed.
+fn print(text: &str) -> std::io::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => std::process::exit(0),
+        result => result,
+    }
+}
+
+/// An app's or a broker's text, with nothing in it that a terminal would act on.
+fn printable(text: &str) -> String {
+    let is_unsafe =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars()
+        .map(|c| {
+            if is_unsafe(c) {
+                c.escape_default().to_string()
+            } else {
+                c.into()
+            }
+        })
+        .collect()
+}

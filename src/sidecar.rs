@@ -1,0 +1,141 @@
+//! The lifecycle, top to bottom: bind, join, serve, drain, commit, stay or leave.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::ensure;
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::admin::{self, Admin};
+use crate::api::{self, Api};
+use crate::config::{Config, Listen};
+use crate::hub::Hub;
+use crate::kafka::{Consumer, DeadLetters, Producer, Security, Stop};
+use crate::lender::Lender;
+use crate::metrics::Metrics;
+use crate::push::Push;
+use crate::server::Listener;
+use crate::{letters, pod};
+
+/// From the end of the drain to giving up on the broker. The promise to users is 8 s.
+const COMMIT_AND_LEAVE: Duration = Duration::from_millis(7500);
+/// For replies that are already written to reach the app.
+const LAST_REPLIES: Duration = Duration::from_millis(200);
+
+/// Runs until a signal. `on_listening` gets the addresses of the app API and the admin listener.
+pub async fn run(
+    config: Config,
+    on_listening: impl FnOnce(&Listen, &Listen),
+) -> anyhow::Result<()> {
+    let mut signals = Signals {
+        terminate: signal(SignalKind::terminate())?,
+        interrupt: signal(SignalKind::interrupt())?,
+    };
+    let config = Arc::new(config);
+    let hub = Arc::new(Hub::new(&config));
+    let metrics = Arc::new(Metrics::new(config.kafka.topics.names()));
+    let lender = Arc::new(Lender::new(&config, hub.clone(), metrics.clone())?);
+    let security = Arc::new(Security::new(config.clone())?);
+
+    // Bind before joining: a second copy started by mistake must fail before it fences the first.
+    let (api_listener, api_address) = Listener::bind("api", &config.api.listen)?;
+    let (admin_listener, admin_address) = Listener::bind("admin", &config.admin_listen)?;
+    let (consumer, stopped) = Consumer::spawn(
+        config.clone(),
+        hub.clone(),
+        metrics.clone(),
+        security.clone(),
+    )?;
+
+    let dead_letters = Arc::new(DeadLetters::new(
+        config.clone(),
+        metrics.clone(),
+        security.clone(),
+    ));
+    tokio::spawn(letters::write_for_ever(hub.clone(), dead_letters.clone()));
+    Push::spawn(config.clone(), hub.clone(), lender.clone())?;
+    let admin = admin::router(Admin {
+        config: config.clone(),
+        hub: hub.clone(),
+        metrics: metrics.clone(),
+    });
+    let api = api::router(Api {
+        producer: Producer::for_app(config.clone(), security),
+        config: config.clone(),
+        hub: hub.clone(),
+        consumer: consumer.clone(),
+        metrics,
+        lender,
+        dead_letters,
+    })?;
+    on_listening(&api_address, &admin_address);
+
+    // Serving goes on through the stop, which needs the app's last answers.
+    let connections = GracefulShutdown::new();
+    let lifetime = async {
+        signals.next().await;
+        stop(&config, &hub, &consumer, stopped, &mut signals).await
+    };
+    let committed = tokio::select! {
+        committed = lifetime => committed,
+        () = api_listener.serve(api, api::IDLE_TIMEOUT, &connections) => unreachable!("serves for ever"),
+        () = admin_listener.serve(admin, admin::IDLE_TIMEOUT, &connections) => unreachable!("serves for ever"),
+        () = hub.keep_time() => unreachable!("runs for ever"),
+    };
+    let _ = tokio::time::timeout(LAST_REPLIES, connections.shutdown()).await;
+    ensure!(
+        committed,
+        "the final commit failed, so some acked records will be delivered again"
+    );
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Drains, commits, and stays or leaves. True if everything settled was committed.
+async fn stop(
+    config: &Config,
+    hub: &Hub,
+    consumer: &Consumer,
+    stopped: impl Future,
+    signals: &mut Signals,
+) -> bool {
+    let mut drain_until = Instant::now() + config.member.drain_timeout;
+    tracing::info!(drain_timeout = ?config.member.drain_timeout, "stopping: lending no more, waiting for open leases");
+    hub.stop();
+    let leave = pod::should_leave(&config.member).await;
+
+    let mut stopped = std::pin::pin!(stopped);
+    loop {
+        let deadline = drain_until + COMMIT_AND_LEAVE;
+        consumer.stop(Stop {
+            leave,
+            drain_until,
+            deadline,
+        });
+        tokio::select! {
+            _ = &mut stopped => break,
+            () = tokio::time::sleep_until(deadline.into()) => break,
+            () = signals.next() => {
+                tracing::info!("signalled again: not waiting for open leases");
+                drain_until = drain_until.min(Instant::now());
+            }
+        }
+    }
+    !consumer.has_final_commit_failed()
+        && hub.with(|engine, _| engine.is_committed(&engine.owned()))
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Signals {
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
