@@ -1,0 +1,44 @@
+# `make test` is what CI runs. `.ci/run` installs the system packages that it needs.
+
+SHELL := bash
+.SHELLFLAGS := -euo pipefail -c
+
+# Real-Kafka tests mostly wait, so more of them than there are cores can run at once.
+KAFKA_TEST_THREADS ?= 4
+
+# Every tracked shell script, whatever its name.
+SCRIPTS = $(shell git grep -lE '^(\#!.*sh$$|\# shellcheck shell=)' -- ':!*.md' ':!*.rs')
+
+.PHONY: test packages lint test-quick test-kafka test-deploy bench soak e2e
+
+test: packages lint test-quick test-kafka test-deploy
+
+packages:
+	@.ci/packages
+
+lint:
+	cargo fmt --all --check
+	cargo clippy --locked --all-targets --test '*' -- --deny warnings
+	cargo clippy --locked --no-default-features -- --deny warnings
+	PATH=$$(.ci/tools cargo-deny shellcheck ruff mypy); \
+	cargo deny --locked check licenses sources; \
+	shellcheck --external-sources $(SCRIPTS); \
+	ruff check --no-cache; \
+	ruff format --no-cache --check
+
+# Needs no Java and no network.
+test-quick:
+	cargo test --locked
+
+test-kafka:
+	cargo test --locked --test kafka -- --test-threads $(KAFKA_TEST_THREADS)
+
+test-deploy:
+	deploy/check
+
+# ROWS narrows it, as in `make bench ROWS=headline`.
+bench:
+	cargo bench --locked --bench compare -- $(ROWS)
+
+e2e:
+	tests/e2e/run

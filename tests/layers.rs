@@ -1,0 +1,101 @@
+//! The import rules of `docs/architecture.md`, checked against the source.
+
+use std::path::{Path, PathBuf};
+
+/// A module may import only from later layers.
+const LAYERS: &[&[&str]] = &[
+    &["main", "lib"],
+    &["cli"],
+    &["sidecar"],
+    &["admin", "api", "letters", "pod", "push"],
+    &["kafka", "lender", "server"],
+    &["codec", "hub", "metrics"],
+    &["config"],
+    &["engine"],
+    &["record", "secret", "subscription"],
+];
+
+struct File {
+    path: PathBuf,
+    module: String,
+    /// Without its comments.
+    code: String,
+}
+
+fn sources() -> Vec<File> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut pending = vec![root.clone()];
+    let mut files = Vec::new();
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(path.read_dir().unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            let text = std::fs::read_to_string(&path).unwrap();
+            let code = text
+                .lines()
+                .filter(|line| !line.trim_start().starts_with("//"));
+            let path = path.strip_prefix(&root).unwrap().to_owned();
+            let top = Path::new(path.iter().next().unwrap());
+            let module = top.file_stem().unwrap().to_str().unwrap().to_owned();
+            files.push(File {
+                path,
+                module,
+                code: code.collect::<Vec<_>>().join("\n"),
+            });
+        }
+    }
+    assert!(files.len() > 20, "the sources were not found");
+    files
+}
+
+fn layer(module: &str) -> usize {
+    let found = LAYERS.iter().position(|layer| layer.contains(&module));
+    found.unwrap_or_else(|| panic!("{module} is in no layer"))
+}
+
+#[test]
+fn imports_point_one_way() {
+    let paths = regex_lite::Regex::new(r"crate::(\w+|\{[\w, ]+\})").unwrap();
+    for file in sources() {
+        for path in paths.captures_iter(&file.code) {
+            for imported in path[1].trim_matches(['{', '}']).split(", ") {
+                let is_allowed = imported == file.module || layer(imported) > layer(&file.module);
+                assert!(is_allowed, "{:?} imports {imported}", file.path);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_engine_does_no_io_and_reads_no_clock() {
+    for file in sources().iter().filter(|file| file.module == "engine") {
+        for banned in [
+            "tokio",
+            "axum",
+            "tracing",
+            "std::fs",
+            "std::net",
+            "::now()",
+            ".elapsed()",
+        ] {
+            assert!(!file.code.contains(banned), "{:?} uses {banned}", file.path);
+        }
+    }
+}
+
+#[test]
+fn rdkafka_and_unsafe_stay_where_they_belong() {
+    for file in sources() {
+        assert!(
+            file.module == "kafka" || !file.code.contains("rdkafka::"),
+            "{:?} names rdkafka",
+            file.path
+        );
+        let is_ffi = file.path == Path::new("kafka/ffi.rs");
+        assert!(
+            is_ffi || !file.code.contains("unsafe_code"),
+            "{:?} allows unsafe",
+            file.path
+        );
+    }
+}
