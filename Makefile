@@ -20,7 +20,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --locked --all-targets --test '*' -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
-	PATH=$$(.ci/tools cargo-deny shellcheck ruff mypy); \
+	PATH=$$(deploy/install-tools cargo-deny shellcheck ruff mypy); \
 	cargo deny --locked check licenses sources; \
 	shellcheck --external-sources $(SCRIPTS); \
 	ruff check --no-cache; \
