@@ -3,16 +3,13 @@
 use std::fmt::Arguments;
 use std::io::Write;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use jiff::SignedDuration;
 use jiff::civil::{DateTime, datetime};
 use num_bigint::BigInt;
 use serde::Serialize;
-use serde::de::IgnoredAny;
 
-/// Levels of JSON. It bounds our recursion, and keeps one record from breaking the app's parser.
-pub const DEPTH_MAX: usize = 100;
+use crate::codec::json::{self, DEPTH_MAX};
+
 /// Field names and defaults take no room in a payload, so JSON may be far larger. But a few bytes
 /// can also claim a billion nulls. Every step of decoding writes something, so these three bound
 /// its work as well.
@@ -101,18 +98,12 @@ impl<'a> Writer<'a> {
     #[inline]
     pub fn string(&mut self, utf8: &[u8]) -> Option<()> {
         self.check_room(utf8.len())?;
-        json_escape_simd::escape_into(simdutf8::basic::from_utf8(utf8).ok()?, self.out);
-        Some(())
+        json::put_text(self.out, utf8)
     }
 
     pub fn base64(&mut self, bytes: &[u8]) -> Option<()> {
-        let length = base64::encoded_len(bytes.len(), true)?;
-        self.check_room(length)?;
-        self.out.push(b'"');
-        let start = self.out.len();
-        self.out.resize(start + length, 0);
-        STANDARD.encode_slice(bytes, &mut self.out[start..]).ok()?;
-        self.out.push(b'"');
+        self.check_room(bytes.len())?;
+        json::put_base64(self.out, bytes);
         Some(())
     }
 
@@ -156,11 +147,9 @@ impl<'a> Writer<'a> {
     }
 
     /// Copies a payload that is JSON already.
-    pub fn embed(&mut self, json: &[u8]) -> Option<()> {
-        self.check_room(json.len())?;
-        let text = simdutf8::basic::from_utf8(json).ok()?;
-        serde_json::from_str::<IgnoredAny>(text).ok()?;
-        nests_within_limit(json).then(|| self.raw(text))
+    pub fn embed(&mut self, payload: &[u8]) -> Option<()> {
+        self.check_room(payload.len())?;
+        json::put_embedded(self.out, payload)
     }
 
     #[inline]
@@ -179,26 +168,4 @@ pub fn calendar_time(since_epoch: SignedDuration) -> Option<DateTime> {
 /// A member's name, ready to be followed by its value.
 pub fn label(name: &str) -> Box<str> {
     (json_escape_simd::escape(name) + ":").into()
-}
-
-fn nests_within_limit(valid_json: &[u8]) -> bool {
-    // Counting is vectorised, and settles nearly every payload.
-    let brackets = valid_json.iter().filter(|byte| matches!(byte, b'[' | b'{'));
-    if brackets.count() <= DEPTH_MAX {
-        return true;
-    }
-    let (mut depth, mut in_string) = (0, false);
-    let mut bytes = valid_json.iter();
-    while depth <= DEPTH_MAX
-        && let Some(byte) = bytes.next()
-    {
-        match byte {
-            b'"' => in_string = !in_string,
-            b'\\' => _ = bytes.next(),
-            b'[' | b'{' if !in_string => depth += 1,
-            b']' | b'}' if !in_string => depth -= 1,
-            _ => {}
-        }
-    }
-    depth <= DEPTH_MAX
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use prost_reflect::prost::encoding::WireType;
 
 use super::{Count, Message};
+use crate::codec::json::DEPTH_MAX;
 use crate::codec::schema::wire::Reader;
-use crate::codec::schema::writer::DEPTH_MAX;
 
 /// An entry is 16 times the size of the smallest field, so their number needs a limit of its own.
 const ENTRIES_MAX: usize = 1 << 20;
