@@ -17,6 +17,9 @@ use crate::record::{Headers, Record};
 
 /// Room for a record's field names, receipt and numbers.
 const RECORD_ENVELOPE_BYTES: usize = 192;
+/// How far a body may outgrow its estimate before it takes no more records. `max_bytes` counts
+/// the producer's bytes, and a schema can turn each of those into hundreds.
+const GROWTH_BYTES_MAX: usize = 16 << 20;
 const NOT_BASE64: &str = "must be a string of padded, standard base64";
 
 pub struct Codec {
@@ -87,8 +90,14 @@ impl Codec {
         Ok(())
     }
 
-    /// The body of a reply or a push. `refused` is that member's JSON, if the receive carried acks.
-    pub fn encode(&self, batch: Option<&Batch>, lease: Duration, refused: Option<&str>) -> Vec<u8> {
+    /// The body of a reply or a push, and how many of the batch's records it has room for: at
+    /// least one. `refused` is that member's JSON, if the receive carried acks.
+    pub fn encode(
+        &self,
+        batch: Option<&Batch>,
+        lease: Duration,
+        refused: Option<&str>,
+    ) -> (Vec<u8>, usize) {
         let mut out = Vec::with_capacity(batch.map_or(0, capacity_for) + RECORD_ENVELOPE_BYTES);
         let receipt = batch.map(|batch| format!("\"{}", batch.receipt));
         let (open, close) = receipt
@@ -103,19 +112,21 @@ impl Codec {
             let _ = write!(out, r#","refused":{refused}"#);
         }
         out.extend_from_slice(br#","records":["#);
-        if let Some(batch) = batch {
-            // A record's receipt is the batch's, a hyphen and its index.
+        // A record's receipt is the batch's, a hyphen and its index.
+        let count = batch.map_or(0, |batch| {
             self.put_records(
                 &mut out,
                 batch,
                 format!(r#"{{"receipt":{open}-"#).as_bytes(),
-            );
-        }
+            )
+        });
+        out.pop_if(|last| *last == b',');
         out.extend_from_slice(b"]}");
-        out
+        (out, count)
     }
 
-    fn put_records(&self, out: &mut Vec<u8>, batch: &Batch, before_index: &[u8]) {
+    fn put_records(&self, out: &mut Vec<u8>, batch: &Batch, before_index: &[u8]) -> usize {
+        let full = out.capacity() + GROWTH_BYTES_MAX;
         let mut records = batch.records.iter().zip(0u32..);
         let mut before_offset = Vec::new();
         for (id, count) in &batch.partitions {
@@ -129,9 +140,12 @@ impl Codec {
                 json::put_number(out, &before_offset, lent.offset);
                 json::put_number(out, br#","attempt":"#, lent.attempt);
                 self.put_record(out, &lent.record);
+                if out.len() > full {
+                    return index as usize + 1;
+                }
             }
         }
-        out.pop_if(|last| *last == b',');
+        batch.records.len()
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Gets a batch ready for the app. Pull and push both come through here.
 
+use std::future::ready;
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -11,14 +13,16 @@ use crate::metrics::{Metrics, UNLABELLED};
 
 pub const DEFAULT_MAX_BYTES: usize = 4 << 20;
 const OUTAGE_RETRY_DELAY: Duration = Duration::from_millis(500);
-/// A batch that took longer than this to prepare has its lease counted afresh.
-const SLOW_PREPARATION: Duration = Duration::from_millis(5);
+const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(30);
+/// The lease of a batch that waits for its schemas. An expiry would be charged to the records,
+/// so this outlasts any fetch.
+const LEASE_WHILE_FETCHING: Duration = Duration::from_secs(3600);
 
 pub struct Lender {
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     pub codec: Codec,
-    /// The schema registry's last failure and when it was, until a schema is next fetched.
+    /// The schema registry's last failure and when one was last logged, until a batch is next ready.
     outage: Mutex<Option<(Reason, Instant)>>,
 }
 
@@ -42,30 +46,40 @@ impl Lender {
                 hub: &self.hub,
                 receipt: Some(batch.receipt),
             };
-            let lent_at = Instant::now();
-            if let Err(outage) = self.codec.prepare(&batch).await {
-                drop(unsent);
-                self.note_outage(outage);
-                tokio::time::sleep_until(until.min(Instant::now() + OUTAGE_RETRY_DELAY).into())
-                    .await;
-                if Instant::now() >= until {
-                    return Ok(None);
+            match self.prepare(&batch, want.lease).await {
+                Ok(true) => {
+                    unsent.receipt = None;
+                    *lock(&self.outage) = None;
+                    return Ok(Some(batch));
                 }
-                continue;
-            }
-            let renew = |engine: &mut crate::engine::Engine, now| {
-                engine.is_lease_open(batch.receipt)
-                    && engine
-                        .handle_extend(now, &[batch.receipt], want.lease)
-                        .is_empty()
-            };
-            if lent_at.elapsed() < SLOW_PREPARATION || self.hub.with(renew) {
-                unsent.receipt = None;
-                *lock(&self.outage) = None;
-                self.count(&batch);
-                return Ok(Some(batch));
+                Ok(false) => {}
+                Err(outage) => {
+                    drop(unsent);
+                    self.note_outage(outage);
+                    let retry_at = Instant::now() + OUTAGE_RETRY_DELAY;
+                    tokio::time::sleep_until(until.min(retry_at).into()).await;
+                    if Instant::now() >= until {
+                        return Ok(None);
+                    }
+                }
             }
         }
+    }
+
+    /// The body of a reply or a push. Records that it has no room for go back, at no cost.
+    pub fn encode(&self, batch: Option<&Batch>, lease: Duration, refused: Option<&str>) -> Vec<u8> {
+        let (body, sent) = self.codec.encode(batch, lease, refused);
+        if let Some(batch) = batch {
+            self.count(batch, sent);
+            if sent < batch.records.len() {
+                self.hub.with(|engine, _| {
+                    for index in sent..batch.records.len() {
+                        engine.recall(batch.receipt.for_record(index as u32));
+                    }
+                });
+            }
+        }
+        body
     }
 
     /// Why the registry is holding records back, if it is.
@@ -75,30 +89,55 @@ impl Lender {
             .map(|(reason, _)| reason.clone())
     }
 
+    /// Fetches the batch's schemas, and says whether it is still ours to send. The app's lease
+    /// starts when they are here.
+    async fn prepare(&self, batch: &Batch, lease: Duration) -> Result<bool, String> {
+        let mut fetch = pin!(self.codec.prepare(batch));
+        tokio::select! {
+            biased;
+            cached = &mut fetch => return cached.map(|()| true),
+            () = ready(()) => {}
+        }
+        let renew = |lease| {
+            self.hub.with(|engine, now| {
+                engine.is_lease_open(batch.receipt)
+                    && engine
+                        .handle_extend(now, &[batch.receipt], lease)
+                        .is_empty()
+            })
+        };
+        renew(LEASE_WHILE_FETCHING);
+        fetch.await?;
+        Ok(renew(lease))
+    }
+
     fn note_outage(&self, reason: String) {
         self.metrics
             .schema_registry_failures_total
             .with_label_values(UNLABELLED)
             .inc();
         let mut outage = lock(&self.outage);
-        if outage
-            .as_ref()
-            .is_none_or(|(_, logged_at)| logged_at.elapsed().as_secs() >= 30)
-        {
-            tracing::warn!(
-                ?reason,
-                "holding records back until their schemas can be fetched"
-            );
-            *outage = Some((reason.into(), Instant::now()));
-        }
+        let logged_at = match *outage {
+            Some((_, logged_at)) if logged_at.elapsed() < OUTAGE_LOG_INTERVAL => logged_at,
+            _ => {
+                tracing::warn!(
+                    ?reason,
+                    "holding records back until their schemas can be fetched"
+                );
+                Instant::now()
+            }
+        };
+        *outage = Some((reason.into(), logged_at));
     }
 
-    fn count(&self, batch: &Batch) {
+    fn count(&self, batch: &Batch, mut sent: usize) {
         for same_topic in batch
             .partitions
             .chunk_by(|(a, _), (b, _)| a.topic == b.topic)
         {
             let count: usize = same_topic.iter().map(|(_, count)| count).sum();
+            let count = count.min(sent);
+            sent -= count;
             let topic = &*same_topic[0].0.topic;
             self.metrics
                 .records_delivered_total

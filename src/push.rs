@@ -130,7 +130,6 @@ impl Push {
     fn request(&self, batch: &Batch) -> Request<Full<Bytes>> {
         let body = self
             .lender
-            .codec
             .encode(Some(batch), self.config.delivery.lease, None);
         let mut request = Request::new(Full::new(body.into()));
         *request.method_mut() = Method::POST;

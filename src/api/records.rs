@@ -135,7 +135,6 @@ pub async fn receive(
     let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
     let body = api
         .lender
-        .codec
         .encode(batch.as_ref(), want.lease, refused.as_deref());
     Ok((
         [(
