@@ -20,3 +20,5 @@ mod leases;
 mod produce;
 mod push;
 mod runbook;
+#[cfg(feature = "schema")]
+mod schema;

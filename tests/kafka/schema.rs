@@ -1,0 +1,317 @@
+//! The `schema` format against Confluent's own Python serializers. Needs Python 3.11 or later.
+
+use std::fs::{self, File};
+use std::net::TcpStream;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/schema");
+const FAILURES: &str = "pillion_schema_registry_failures_total";
+
+/// The interpreter of a cached virtual environment that is named after its requirements.
+static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
+    let requirements = format!("{SCRIPTS}/requirements.txt");
+    let name = crc32fast::hash(&fs::read(&requirements).unwrap());
+    let home = cache_dir().join(format!("confluent-{name:08x}"));
+    fs::create_dir_all(&home).unwrap();
+    let lock = File::create(home.join("lock")).unwrap();
+    lock.lock().unwrap();
+    let python = home.join("bin/python");
+    if !home.join("complete").exists() {
+        Output::of(Command::new("python3").args(["-m", "venv"]).arg(&home)).ok();
+        let install = ["-m", "pip", "install", "--quiet", "-r", &requirements];
+        Output::of(Command::new(&python).args(install)).ok();
+        File::create(home.join("complete")).unwrap();
+    }
+    python
+});
+
+fn python(script: &str) -> Command {
+    let mut command = Command::new(&*PYTHON);
+    command
+        .env_clear()
+        .arg("-B")
+        .arg(format!("{SCRIPTS}/{script}"));
+    command
+}
+
+struct Registry {
+    process: Option<Process>,
+    port: Port,
+    scratch: Scratch,
+}
+
+impl Registry {
+    fn start() -> Self {
+        let mut registry = Self {
+            process: None,
+            port: Port::claim(),
+            scratch: Scratch::create(),
+        };
+        registry.scratch.write("store.json", "[]");
+        registry.restart(&[]);
+        registry
+    }
+
+    /// Serves the same schemas on the same port; over TLS if given a certificate and its key.
+    fn restart(&mut self, tls_files: &[&str]) {
+        self.stop();
+        let address = self.port.address();
+        let mut command = python("registry.py");
+        command.current_dir(self.scratch.path());
+        command
+            .args([&address.port().to_string(), "store.json"])
+            .args(tls_files);
+        self.process = Some(Process::spawn(
+            &mut command,
+            &self.scratch.path().join("log"),
+        ));
+        wait_until("the registry listens", || {
+            TcpStream::connect(address).is_ok()
+        });
+    }
+
+    fn stop(&mut self) {
+        self.process = None;
+    }
+
+    fn url(&self) -> String {
+        format!("http://{}", self.port.address())
+    }
+
+    fn sidecar(&self, group: &Group) -> Settings {
+        group
+            .sidecar()
+            .set("delivery.key_format", "schema")
+            .set("delivery.value_format", "schema")
+            .set("schema_registry.url", self.url())
+    }
+
+    /// Returns the number of records written or, given a file of deliveries, checked.
+    fn confluent(&self, format: &str, topic: &Topic, deliveries: Option<PathBuf>) -> usize {
+        let mut command = python("confluent.py");
+        command.args([format, &self.url(), topic.kafka.brokers(), &topic.name]);
+        Output::of(command.args(deliveries))
+            .ok()
+            .trim()
+            .parse()
+            .unwrap()
+    }
+
+    fn write_samples(&self, format: &str) -> (Topic, usize) {
+        let topic = Kafka::shared().topic(1);
+        let count = self.confluent(format, &topic, None);
+        (topic, count)
+    }
+}
+
+/// Returns the deliveries, having had Confluent's deserializers check them.
+fn compare_with_confluent(format: &str) -> Vec<Value> {
+    /// The text is kept because `Value` would round an integer beyond 64 bits.
+    #[derive(serde::Deserialize)]
+    struct RawBatch {
+        records: Vec<Box<serde_json::value::RawValue>>,
+    }
+
+    let registry = Registry::start();
+    let (topic, count) = registry.write_samples(format);
+    let sidecar = registry.sidecar(&topic.group()).start();
+    let request = json!({"min_records": count, "wait_ms": 60_000});
+    let batch: RawBatch = sidecar.post("/v1/receive", request).ok();
+    let text = serde_json::to_string(&batch.records).unwrap();
+    let file = registry.scratch.write("deliveries.json", &text);
+    assert_eq!(registry.confluent(format, &topic, Some(file)), count);
+
+    let records: Vec<Value> = serde_json::from_str(&text).unwrap();
+    assert_eq!(records[0]["key"], "order-0");
+    assert_eq!(records[0]["value"]["address"]["country"]["code"], "DE");
+    assert_ne!(records[0]["value_schema_id"], records[1]["value_schema_id"]);
+    assert_eq!(records[2].get("value"), Some(&Value::Null), "the tombstone");
+    records
+}
+
+#[test]
+fn avro_decodes_as_confluents_deserializer_does() {
+    let order = &compare_with_confluent("avro")[1]["value"];
+    assert_eq!(order["id"], i64::MAX);
+    assert_eq!(order["total"], "-1234567890123456789012345678901234.5600");
+    assert_eq!(order["placed"], "1969-12-31T23:59:59.999Z");
+}
+
+#[test]
+fn protobuf_decodes_as_confluents_deserializer_does() {
+    let records = compare_with_confluent("protobuf");
+    assert_eq!(records[1]["value"]["id"], "9223372036854775807");
+    assert_eq!(records[1]["value"]["total"], "-12.30");
+    assert_eq!(records[5]["value"], json!({"text": "late"}));
+}
+
+#[test]
+fn json_schema_decodes_as_confluents_deserializer_does() {
+    let order = &compare_with_confluent("json")[1]["value"];
+    assert_eq!(order["lines"][0]["share"], 0.1);
+}
+
+#[test]
+fn bytes_that_do_not_decode_arrive_as_base64_beside_those_that_do() {
+    let registry = Registry::start();
+    let (topic, count) = registry.write_samples("avro");
+    let good = topic.read()[1].record.value.clone().unwrap();
+    let unknown_id = b"\0\0\x01\0\0payload";
+    let odd: [&[u8]; 5] = [
+        b"plain text",
+        b"",
+        b"\0\0",
+        unknown_id,
+        &good[..good.len() / 2],
+    ];
+    topic.produce(odd.map(|bytes| Record::new(bytes, bytes)));
+
+    let sidecar = registry.sidecar(&topic.group()).start();
+    let deliveries = sidecar.take(count + odd.len());
+    let (decoded, flagged) = deliveries.split_at(count);
+    assert!(decoded.iter().all(|record| record.value_encoding.is_none()));
+    for (record, bytes) in flagged.iter().zip(odd) {
+        let expected = (&json!(STANDARD.encode(bytes)), Some("base64"));
+        assert_eq!((&record.key, record.key_encoding.as_deref()), expected);
+        assert_eq!((&record.value, record.value_encoding.as_deref()), expected);
+    }
+    assert_eq!(sidecar.metric(FAILURES, &[]), 0.0);
+}
+
+/// Asks for records until the sidecar has failed to reach the registry `times` times.
+fn assert_held_back(sidecar: &Sidecar, times: f64) {
+    wait_until("the failures are counted", || {
+        sidecar.assert_idle(Duration::from_millis(500));
+        sidecar.metric(FAILURES, &[]) >= times
+    });
+}
+
+#[test]
+fn an_outage_holds_records_back_at_no_cost_and_ends_by_itself() {
+    let mut registry = Registry::start();
+    let (topic, count) = registry.write_samples("avro");
+    let (group, dead_letters) = (topic.group(), Kafka::shared().topic(1));
+    registry.stop();
+    let sidecar = registry
+        .sidecar(&group)
+        .set("dead_letter.topic", &dead_letters.name)
+        .set("dead_letter.max_failures", 1)
+        .set("retry.min_delay", "100ms")
+        .set("retry.max_delay", "500ms")
+        .start();
+
+    assert_held_back(&sidecar, 3.0);
+    let status = sidecar.get("/v1/status").text;
+    assert!(status.contains("schema registry"), "{status}");
+    let table = sidecar.cli(&["status"]).ok();
+    assert!(table.contains("schema registry"), "{table}");
+    assert_eq!(group.committed(), [0]);
+
+    registry.restart(&[]);
+    for record in sidecar.consume(count) {
+        assert_eq!((record.attempt, record.value_encoding), (1, None));
+    }
+    group.wait_for_log_ends();
+    assert_eq!(dead_letters.log_ends(), [0]);
+    let status = sidecar.get("/v1/status").text;
+    assert!(!status.contains("schema registry"), "{status}");
+
+    // What is cached needs no registry.
+    registry.stop();
+    topic.produce(topic.read().into_iter().map(|stored| stored.record));
+    let again = sidecar.consume(count);
+    assert!(again.iter().all(|record| record.value_encoding.is_none()));
+}
+
+#[test]
+fn a_registry_that_hangs_for_longer_than_the_lease_charges_no_failure() {
+    let registry = Registry::start();
+    let (topic, count) = registry.write_samples("json");
+    let process = registry.process.as_ref().unwrap();
+    process.signal(Signal::Stop);
+    let sidecar = registry.sidecar(&topic.group()).start();
+    wait_until("a fetch times out", || {
+        let batch = sidecar.receive(json!({"max_records": 1, "lease_ms": 1_000, "wait_ms": 500}));
+        assert!(batch.records.is_empty());
+        sidecar.metric(FAILURES, &[]) > 0.0
+    });
+
+    process.signal(Signal::Cont);
+    assert!(sidecar.take(count).iter().all(|record| record.attempt == 1));
+    let retried = sidecar
+        .metrics()
+        .series("pillion_records_retried_total", &[]);
+    assert_eq!(retried.iter().sum::<f64>(), 0.0);
+}
+
+#[test]
+fn records_that_grow_a_hundredfold_come_in_smaller_batches_and_in_order() {
+    let registry = Registry::start();
+    let symbol = json!({"type": "enum", "name": "E", "symbols": ["S".repeat(200)]});
+    let schema = json!({"type": "array", "items": symbol}).to_string();
+    let store = json!([{"id": 1, "schema": schema}]).to_string();
+    registry.scratch.write("store.json", store);
+    // 8,192 items of one byte each, which are 1.7 MB of JSON.
+    let value = [&b"\0\0\0\0\x01\x80\x80\x01"[..], &[0; 8_192], &[0]].concat();
+    let topic = Kafka::shared().topic(1);
+    topic.produce((0..30).map(|n| Record::new([n % 2], &value)));
+
+    let group = topic.group();
+    let sidecar = registry
+        .sidecar(&group)
+        .set("delivery.max_per_lane", 100)
+        .start();
+    let first = sidecar.next_batch(json!({"min_records": 30, "wait_ms": 60_000}));
+    assert!(first.records.len() <= 11, "{}", first.records.len());
+    sidecar.ack(&first.receipt);
+    let rest = sidecar.consume(30 - first.records.len());
+
+    let mut last_offsets = [-1, -1];
+    for record in first.records.iter().chain(&rest) {
+        assert_eq!(
+            (record.attempt, record.value.as_array().unwrap().len()),
+            (1, 8_192)
+        );
+        let last = &mut last_offsets[record.offset as usize % 2];
+        assert!(std::mem::replace(last, record.offset) < record.offset);
+    }
+    group.wait_for_log_ends();
+    assert_eq!(sidecar.metric("pillion_records_delivered_total", &[]), 30.0);
+}
+
+#[test]
+fn a_registry_behind_tls_is_trusted_only_through_its_authority() {
+    let mut registry = Registry::start();
+    let (topic, count) = registry.write_samples("json");
+    let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=registry -out cert.pem \
+                   -keyout key.pem -addext subjectAltName=IP:127.0.0.1";
+    let mut openssl = Command::new("openssl");
+    Output::of(
+        openssl
+            .args(request.split(' '))
+            .current_dir(registry.scratch.path()),
+    )
+    .ok();
+    registry.restart(&["cert.pem", "key.pem"]);
+
+    let url = registry.url().replace("http:", "https:");
+    let settings = registry.sidecar(&topic.group());
+    let mut sidecar = settings.set("schema_registry.url", url).start();
+    assert_held_back(&sidecar, 1.0);
+    let status = sidecar.get("/v1/status").text;
+    assert!(status.contains("certificate"), "{status}");
+
+    let authority = registry.scratch.path().join("cert.pem");
+    sidecar.set("schema_registry.ca_file", authority.display());
+    sidecar.restart();
+    assert_eq!(sidecar.take(count)[0].value["id"], 1);
+}
