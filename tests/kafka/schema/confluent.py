@@ -53,7 +53,9 @@ def same(delivered: Any, expected: Any) -> bool:
         case bytes():
             return base64.b64decode(delivered, validate=True) == expected
         case Decimal():
-            return isinstance(delivered, str) and repr(Decimal(delivered)) == repr(expected)
+            return isinstance(delivered, str) and repr(Decimal(delivered)) == repr(
+                expected
+            )
         case date() | time():
             return type(expected).fromisoformat(delivered) == expected
         case UUID():
@@ -69,13 +71,17 @@ def write() -> int:
     samples = list(FORMATS[FORMAT](REGISTRY))
     for number, sample in enumerate(samples):
         key = serialize_key(f"order-{number}", KEY)
-        producer.produce(TOPIC, key=key, value=sample.serialize(sample.value, VALUE), partition=0)
+        producer.produce(
+            TOPIC, key=key, value=sample.serialize(sample.value, VALUE), partition=0
+        )
     assert producer.flush(PATIENCE_SECONDS) == 0
     return len(samples)
 
 
 def check(deliveries: list[dict[str, Any]]) -> int:
-    consumer = Consumer({"bootstrap.servers": BROKERS, "group.id": f"{TOPIC}-confluent"})
+    consumer = Consumer(
+        {"bootstrap.servers": BROKERS, "group.id": f"{TOPIC}-confluent"}
+    )
     consumer.assign([TopicPartition(TOPIC, 0, 0)])
     records = consumer.consume(len(deliveries), PATIENCE_SECONDS)
     consumer.close()
@@ -86,10 +92,16 @@ def check(deliveries: list[dict[str, Any]]) -> int:
             ("value", record.value(), sample.deserialize(record.value(), VALUE)),
         ]:
             assert f"{name}_encoding" not in delivery, delivery
-            assert delivery.get(f"{name}_schema_id") == (raw and int.from_bytes(raw[1:5])), delivery
-            assert same(delivery[name], expected), f"{delivery[name]!r} is not {expected!r}"
+            assert delivery.get(f"{name}_schema_id") == (
+                raw and int.from_bytes(raw[1:5])
+            ), delivery
+            assert same(delivery[name], expected), (
+                f"{delivery[name]!r} is not {expected!r}"
+            )
     return len(records)
 
 
 if __name__ == "__main__":
-    print(check(json.loads(Path(DELIVERIES[0]).read_bytes())) if DELIVERIES else write())
+    print(
+        check(json.loads(Path(DELIVERIES[0]).read_bytes())) if DELIVERIES else write()
+    )

@@ -11,12 +11,24 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 import google.type.money_pb2
-from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
+from confluent_kafka.schema_registry import (
+    Schema,
+    SchemaReference,
+    SchemaRegistryClient,
+)
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.confluent.type import decimal_pb2
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
-from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory
+from confluent_kafka.schema_registry.protobuf import (
+    ProtobufDeserializer,
+    ProtobufSerializer,
+)
+from google.protobuf import (
+    descriptor_pb2,
+    descriptor_pool,
+    json_format,
+    message_factory,
+)
 from grpc_tools import protoc
 
 SCHEMAS = Path(__file__).parent / "schemas"
@@ -30,7 +42,9 @@ class Sample(NamedTuple):
     deserialize: Any
 
 
-def layered(registry: SchemaRegistryClient, kind: str, *files: tuple[str, str]) -> Schema:
+def layered(
+    registry: SchemaRegistryClient, kind: str, *files: tuple[str, str]
+) -> Schema:
     """The last file's schema. Each refers to the one before it, by the name paired with that."""
     references: list[SchemaReference] = []
     for name, file in files[:-1]:
@@ -69,7 +83,12 @@ def avro_samples(registry: SchemaRegistryClient) -> Iterator[Sample]:
         "extra": -(2**53) - 1,
         "parent": None,
     }
-    other = order | {"note": None, "payment": ("shop.Cash", {}), "extra": "text", "readings": []}
+    other = order | {
+        "note": None,
+        "payment": ("shop.Cash", {}),
+        "extra": "text",
+        "readings": [],
+    }
     yield Sample({"id": 1, "address": ADDRESS}, first, deserialize)
     yield Sample(order, second, deserialize)
     yield Sample(None, second, deserialize)
@@ -91,7 +110,10 @@ def message_class(file: str, name: str) -> Any:
         given, compiled = Path(scratch, "given"), Path(scratch, "compiled")
         given.write_bytes(files.SerializeToString())
         options = [f"--descriptor_set_in={given}", "--include_imports", f"-o{compiled}"]
-        assert protoc.main(["protoc", *(f"-I{path}" for path in includes), *options, file]) == 0
+        assert (
+            protoc.main(["protoc", *(f"-I{path}" for path in includes), *options, file])
+            == 0
+        )
         files.ParseFromString(compiled.read_bytes())
     pool = descriptor_pool.DescriptorPool()
     for descriptor in files.file:
@@ -106,7 +128,11 @@ def protobuf_samples(registry: SchemaRegistryClient) -> Iterator[Sample]:
         ("order_v2.proto", "shop.Order", order),
         ("order_v2.proto", "shop.Order", None),
         ("order_v2.proto", "shop.Order", {}),
-        ("order_v2.proto", "shop.Order", {"cash": False, "discount": 0, "parent": order}),
+        (
+            "order_v2.proto",
+            "shop.Order",
+            {"cash": False, "discount": 0, "parent": order},
+        ),
         ("order_v2.proto", "shop.Refund.Reason", {"text": "late"}),
     ]:
         message = message_class(file, name)
@@ -118,7 +144,11 @@ def protobuf_samples(registry: SchemaRegistryClient) -> Iterator[Sample]:
 
 
 def json_samples(registry: SchemaRegistryClient) -> Iterator[Sample]:
-    second = {"id": 2**70, "address": ADDRESS, "lines": [{"note": TEXT, "share": 0.1}, None]}
+    second = {
+        "id": 2**70,
+        "address": ADDRESS,
+        "lines": [{"note": TEXT, "share": 0.1}, None],
+    }
     for file, value in [
         ("order_v1.json", {"id": 1, "address": ADDRESS}),
         ("order_v2.json", second),
