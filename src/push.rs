@@ -114,10 +114,9 @@ impl Push {
     async fn deliver(&self, batch: Batch) {
         let (receipt, request) = (batch.receipt, self.request(&batch));
         drop(batch);
-        // With no reply in time, the lease expires by itself.
+        // With no reply in time, the lease expires by itself, unless the app has extended it.
         let post = tokio::time::timeout(self.config.delivery.lease, self.post(request));
-        let Ok(outcome) = post.await else { return };
-        match self.answer_for(outcome) {
+        match post.await.ok().and_then(|outcome| self.answer_for(outcome)) {
             Some(answer) => {
                 _ = self
                     .hub
