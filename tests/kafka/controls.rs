@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::rig::{Group, Kafka, Record, Reply, Sidecar, holds_for, unique};
-use crate::samples::{assert_stale, backlog, dead_lettering, offsets, patient};
+use crate::samples::{assert_stale, backlog, dead_lettering, kibibyte, offsets, patient};
 
 #[test]
 fn a_seek_to_an_offset_makes_leases_stale_replays_and_survives_a_restart() {
@@ -61,6 +61,59 @@ fn a_seek_reaches_both_ends_of_the_log() {
     seek(&group, &sidecar, json!("earliest"));
     assert_eq!(group.committed(), [4]);
     assert_eq!(offsets(&sidecar.take(7)), [4, 5, 6, 7, 8, 9, 10]);
+}
+
+#[test]
+fn a_seek_in_a_deep_backlog_drops_what_was_fetched_whether_paused_or_not() {
+    let topic = Kafka::shared().topic(1);
+    topic.produce(topic.numbered(5_000).map(|record| record.value(kibibyte())));
+
+    for protocol in ["classic", "consumer"] {
+        let group = topic.group();
+        let sidecar = patient(&group)
+            .set("kafka.protocol", protocol)
+            .set("delivery.buffer", "1MiB")
+            .start();
+        for (target, paused) in [(4_000, false), (100, true), (0, false), (3_000, true)] {
+            sidecar.consume(10);
+            if paused {
+                sidecar.post("/v1/pause", json!({})).ok::<Value>();
+            }
+            seek(&group, &sidecar, json!(target));
+            assert_eq!(group.committed(), [target]);
+            if paused {
+                sidecar.assert_idle(Duration::from_millis(200));
+                sidecar.post("/v1/resume", json!({})).ok::<Value>();
+            }
+            assert_eq!(
+                offsets(&sidecar.consume(900)),
+                Vec::from_iter(target..target + 900)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_seek_outside_the_log_or_on_another_pod_moves_nothing() {
+    let group = backlog(1, 3);
+    let owner = patient(&group).start();
+    let taken = owner.take(3);
+    let other = patient(&group).pod("app-1").start();
+
+    let elsewhere = json!([{"topic": group.topic.name, "partition": 0}]);
+    assert_eq!(
+        seek(&group, &other, json!("latest")),
+        json!({"moved": [], "owned_elsewhere": elsewhere})
+    );
+    let reply = owner.post("/v1/seek", json!({"topic": group.topic.name, "to": 4}));
+    assert!(
+        (400..500).contains(&reply.status) && reply.text.contains("0 to 3"),
+        "{reply:?}"
+    );
+
+    assert_eq!(group.committed(), [0]);
+    owner.ack(taken);
+    group.wait_for_log_ends();
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use crate::rig::{Group, Kafka, Record, Sidecar, holds_for, unique, wait_until};
+use crate::rig::{Group, Kafka, Record, Sidecar, holds_for, unique, wait_for_eq, wait_until};
 use crate::samples::{
     backlog, contents, dead_lettering, noise, odd_records, offsets, origins, with_odd_headers,
 };
@@ -73,6 +73,26 @@ fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
     group.wait_for_committed(&[1]);
     let letters = contents(&dead_letters);
     assert!(letters.len() == 1 && letters[0].value == Some(value));
+}
+
+#[test]
+fn a_dead_letter_that_is_too_large_neither_holds_back_nor_repeats_the_others() {
+    let kafka = Kafka::shared();
+    let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
+    dead_letters.configure("max.message.bytes", "1000");
+    topic
+        .produce((0..50).map(|n| Record::default().value(noise(if n == 20 { 2_000 } else { 10 }))));
+    let group = topic.group();
+    let sidecar = dead_lettering(&group, &dead_letters).start();
+
+    assert_eq!(sidecar.answer("reject", sidecar.take(50), json!({})), []);
+    wait_for_eq("the records dead-lettered", 49.0, || {
+        sidecar.metric("pillion_records_dead_lettered_total", &[])
+    });
+    group.wait_for_committed(&[20]);
+    let mut written = origins(&dead_letters);
+    written.sort_unstable();
+    assert_eq!(written, Vec::from_iter((0..20).chain(21..50)));
 }
 
 #[test]

@@ -10,6 +10,8 @@ use crate::rig::{Kafka, Record, wait_until};
 use crate::samples::{kibibyte, patient};
 
 const BUFFER: usize = 4 << 20;
+/// The record that crosses the limit is kept, and a full buffer can still open a lease.
+const OVERSHOOT: usize = 32 << 10;
 
 #[test]
 fn a_deep_backlog_behind_one_unacked_key_does_not_stop_the_other_partitions() {
@@ -43,7 +45,7 @@ fn others_flow_past(key: fn(usize) -> String) {
             if !records.is_empty() {
                 sidecar.ack(records);
             }
-            assert!(buffered() <= BUFFER, "the buffer is overfull");
+            assert!(buffered() <= BUFFER + OVERSHOOT, "the buffer is overfull");
             group.committed() == [0, round * 1_000, round * 1_000, round * 1_000]
         });
     }

@@ -3,11 +3,13 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
 use crate::rig::{Kafka, Output, RawBatch, Reply, Scratch, Topic, java_tool};
-use crate::samples::{contents, odd_records, patient};
+use crate::samples::{noise, odd_records, patient};
 
 #[test]
 fn keys_land_on_the_partitions_that_the_java_producer_picks() {
@@ -80,19 +82,52 @@ fn what_is_received_can_be_produced_again_unchanged() {
         Reply::to(request.body(readdress(&batch, &copy)))
             .unwrap()
             .ok::<Value>();
-        assert_eq!(contents(&copy), odd_records(), "as {format}");
+        let mut expected = source.read();
+        if format == "json" {
+            // Space around an embedded document cannot be told from the envelope's own.
+            let padded = expected
+                .iter_mut()
+                .find(|stored| stored.record.key.as_deref() == Some(b"spaces"));
+            padded.unwrap().record.value = Some(b"[1,\n2]".to_vec());
+        }
+        assert_eq!(copy.read(), expected, "as {format}");
     }
+}
+
+#[test]
+fn a_record_that_the_broker_refuses_gets_its_own_error() {
+    let kafka = Kafka::shared();
+    let (topic, small) = (kafka.topic(1), kafka.topic(1));
+    small.configure("max.message.bytes", "1000");
+    let sidecar = patient(&topic.group())
+        .set("produce.topics", "^topic-.*")
+        .start();
+    let records = json!([
+        {"topic": "topic-that-is-missing", "value": "v"},
+        {"topic": topic.name, "partition": 1, "value": "v"},
+        {"topic": small.name, "value": STANDARD.encode(noise(2_000)), "value_encoding": "base64"},
+        {"topic": topic.name, "value": "v"},
+    ]);
+
+    let reply: Value = sidecar
+        .post("/v1/produce", json!({"records": records}))
+        .ok();
+    for (index, remedy) in ["create it", "no such partition", "max.message.bytes"]
+        .iter()
+        .enumerate()
+    {
+        let message = reply["records"][index]["error"]["message"].to_string();
+        assert!(message.contains(remedy), "record {index} of {reply}");
+    }
+    assert_eq!(reply["records"][3], json!({"partition": 0, "offset": 0}));
+    assert_eq!((topic.log_ends(), small.log_ends()), (vec![1], vec![0]));
+    assert_eq!(sidecar.metric("pillion_records_produced_total", &[]), 1.0);
 }
 
 /// A produce request with a batch's records. Parsing their fields would rewrite embedded JSON.
 fn readdress(batch: &Reply, topic: &Topic) -> String {
     let mut batch: RawBatch = batch.ok();
     for record in &mut batch.records {
-        record.retain(|field, _| {
-            ["key", "value", "headers"]
-                .iter()
-                .any(|kept| field.starts_with(kept))
-        });
         record.insert("topic".to_owned(), to_raw_value(&topic.name).unwrap());
     }
     serde_json::to_string(&batch).unwrap()

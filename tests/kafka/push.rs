@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::rig::{Batch, Kafka, PATIENCE, Port, Record, Sidecar, holds_for, wait_until};
+use crate::rig::{Batch, Kafka, PATIENCE, Port, Record, Sidecar, Signal, holds_for, wait_until};
 use crate::samples::{backlog, contents, dead_lettering, patient};
 use crate::webhook::{Answer, Webhook};
 
@@ -137,4 +137,29 @@ fn under_explicit_acks_a_200_alone_commits_nothing() {
     sidecar.ack_and_commit(receipts);
     assert_eq!(group.committed(), [3]);
     assert!(pushes.try_recv().is_err(), "a record was pushed twice");
+}
+
+#[test]
+fn a_push_in_flight_at_sigterm_is_answered_and_committed() {
+    let group = backlog(1, 1);
+    let port = Port::claim();
+    let (finish, finished) = mpsc::channel::<()>();
+    let finished = Mutex::new(finished);
+    let _app = Webhook::start(&port, move |_| {
+        let _ = finished.lock().unwrap().recv_timeout(PATIENCE);
+        Answer::Ok
+    });
+    let mut sidecar = group.sidecar().set("push.url", Webhook::url(&port)).start();
+    wait_until("the record is pushed", || {
+        sidecar.metric("pillion_records_leased", &[]) == 1.0
+    });
+
+    sidecar.signal(Signal::Term);
+    wait_until("the sidecar is stopping", || {
+        sidecar.status().state == "stopping"
+    });
+    drop(finish);
+
+    assert!(sidecar.wait().success());
+    assert_eq!(group.committed(), [1]);
 }

@@ -35,9 +35,9 @@ fn replay_the_last_two_hours_across_a_group() {
 
     assert_eq!(group.committed(), [2; 4]);
     for pod in &pods {
-        let replayed = pod.take(4);
-        assert_eq!(offsets(&replayed), [2, 3, 2, 3]);
-        pod.ack(replayed);
+        let mut replayed = offsets(&pod.consume(4));
+        replayed.sort_unstable();
+        assert_eq!(replayed, [2, 2, 3, 3]);
     }
     group.wait_for_log_ends();
 }
