@@ -96,6 +96,9 @@ pub struct Sasl {
     pub client_id: Option<String>,
     pub client_secret_file: Option<PathBuf>,
     pub scope: Option<String>,
+    pub token_ca_file: Option<PathBuf>,
+    /// Names and values, sent with each token.
+    pub extensions: Vec<(String, String)>,
 }
 
 pub struct Member {

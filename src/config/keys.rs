@@ -43,6 +43,8 @@ pub const KEYS: &[Key] = &[
     key("kafka.sasl.client_id", "", "Goes with `token_url`."),
     key("kafka.sasl.client_secret_file", "", "Goes with `token_url`."),
     key("kafka.sasl.scope", "", "Goes with `token_url`; optional."),
+    key("kafka.sasl.token_ca_file", "", "Goes with `token_url`: PEM certificates to trust there, in place of the system's."),
+    key("kafka.sasl.extensions", "", "OAUTHBEARER: a list of `name=value` to send with the token, such as Confluent Cloud's `logicalCluster`."),
     key("kafka.properties.*", "", "Raw librdkafka settings, for the consumer and the producers. One that would break a promise is refused."),
     key("member.instance_id", "{namespace}.{pod}", "The static member's id, from `POD_NAMESPACE` and `POD_NAME`; the host name where they are unset."),
     key("member.on_stop", "auto", "`stay` keeps the partitions for a restart, `leave` hands them over now, `auto` stays when this pod's name will come back."),

@@ -142,6 +142,8 @@ impl Reader<'_> {
             client_id: self.text("kafka.sasl.client_id"),
             client_secret_file: self.file("kafka.sasl.client_secret_file"),
             scope: self.text("kafka.sasl.scope"),
+            token_ca_file: self.file("kafka.sasl.token_ca_file"),
+            extensions: self.list("kafka.sasl.extensions", values::extension),
         }
     }
 

@@ -140,7 +140,7 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
 }
 
 /// Settings that mean nothing without another.
-const NEEDS: [(&str, &str); 13] = [
+const NEEDS: [(&str, &str); 15] = [
     ("kafka.tls.cert_file", "kafka.tls.key_file"),
     ("kafka.tls.key_file", "kafka.tls.cert_file"),
     ("kafka.sasl.username", "kafka.sasl.mechanism"),
@@ -152,6 +152,8 @@ const NEEDS: [(&str, &str); 13] = [
     ("kafka.sasl.token_url", "kafka.sasl.client_secret_file"),
     ("kafka.sasl.client_id", "kafka.sasl.token_url"),
     ("kafka.sasl.client_secret_file", "kafka.sasl.token_url"),
+    ("kafka.sasl.token_ca_file", "kafka.sasl.token_url"),
+    ("kafka.sasl.extensions", "kafka.sasl.mechanism"),
     ("schema_registry.username", "schema_registry.password_file"),
     ("schema_registry.password_file", "schema_registry.username"),
 ];

@@ -81,6 +81,17 @@ pub fn broker(text: &str) -> Parsed<String> {
     }
 }
 
+/// A SASL extension, as RFC 7628 allows it.
+pub fn extension(text: &str) -> Parsed<(String, String)> {
+    let pair = text.split_once('=').filter(|(name, value)| {
+        !matches!(*name, "" | "auth")
+            && name.bytes().all(|byte| byte.is_ascii_alphabetic())
+            && value.bytes().all(|byte| matches!(byte, b' '..=b'~'))
+    });
+    pair.map(|(name, value)| (name.into(), value.into()))
+        .ok_or("takes name=value pairs in ASCII, such as \"logicalCluster=lkc-1\"".into())
+}
+
 pub fn listen(text: &str) -> Parsed<Listen> {
     match text.split_once(':') {
         Some((scheme, path)) if scheme.eq_ignore_ascii_case("unix") && !path.is_empty() => {
