@@ -153,8 +153,7 @@ impl Ledger {
         }
     }
 
-    /// P8: what is held is counted, and passes the buffer by no more than one read's bookkeeping
-    /// and the record that crossed the line.
+    /// P8: what is held is counted, and passes the buffer by no more than the one record that crossed.
     pub fn check_memory(&self, plan: &Plan, snapshot: &Snapshot) {
         let held = self
             .current
@@ -166,7 +165,7 @@ impl Ledger {
             snapshot.buffer_bytes >= bytes,
             "P8: {bytes} bytes are not all counted"
         );
-        let allowance = plan.largest_value + plan.records_per_read * 2 * BOOKKEEPING_BYTES;
+        let allowance = plan.largest_value + 2 * BOOKKEEPING_BYTES;
         let limit = plan.settings.buffer_bytes + allowance;
         assert!(bytes <= limit, "P8: {bytes} bytes are held, over {limit}");
     }

@@ -98,8 +98,8 @@ impl Ledger {
         self.loans.len() - 1
     }
 
-    pub fn recall(&mut self, loan: usize) {
-        for item in &mut self.loans[loan].items {
+    pub fn recall(&mut self, loan: usize, from: usize) {
+        for item in &mut self.loans[loan].items[from..] {
             item.state = State::Answered(Verb::Nack);
             self.ownerships[item.ownership]
                 .held(item.offset)

@@ -43,7 +43,7 @@ impl Backlogs {
                 }
             }
             self.script.pass(TICK);
-            // One read's bookkeeping may cross the line.
+            // The last read may cross the line.
             let held = self.script.engine.snapshot(self.script.now).buffer_bytes;
             assert!(held < BUFFER_BYTES + BUFFER_BYTES / 50, "{held}");
         }

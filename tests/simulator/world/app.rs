@@ -106,13 +106,22 @@ impl World {
             .ledger
             .lend(&batch, self.now + want.lease, want.max_per_lane);
 
-        let busy = if self.happens(|odds| odds.recall) {
-            self.engine.recall(batch.receipt);
-            self.ledger.recall(loan);
+        let mut sent = count;
+        if self.happens(|odds| odds.recall) {
+            // The reply was not sent, or was cut short.
+            sent = self.rng.usize(..count) * self.rng.usize(0..=1);
+            match sent {
+                0 => self.engine.recall(batch.receipt),
+                _ => {
+                    (batch.iter().skip(sent)).for_each(|(_, _, unsent)| self.engine.recall(unsent))
+                }
+            }
+            self.ledger.recall(loan, sent);
             self.check_state("P5");
-            millis(&mut self.rng, 1..30)
-        } else {
-            self.work_through(loan, count, want.lease)
+        }
+        let busy = match sent {
+            0 => millis(&mut self.rng, 1..30),
+            _ => self.work_through(loan, sent, want.lease),
         };
         self.after(busy, Event::Receive { worker });
         true

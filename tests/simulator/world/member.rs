@@ -165,7 +165,7 @@ impl World {
             && let Some(entry) = log.first_from(cursor.position)
         {
             let fetched = entry.fetch();
-            room = room.saturating_sub(fetched.record.size());
+            room = room.saturating_sub(fetched.cost());
             self.ledger.read(partition, entry, fetched.record.size());
             (cursor.position, cursor.last) = (entry.offset + 1, Some(entry));
             records.push(fetched);
