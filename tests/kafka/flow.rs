@@ -53,7 +53,7 @@ fn others_flow_past(key: fn(usize) -> String) {
 
 #[test]
 fn a_slow_app_advances_all_of_64_backlogged_partitions() {
-    const RECORDS: usize = 64 * 2_000;
+    const RECORDS: usize = 64 * 1_000;
     let topic = Kafka::shared().topic(64);
     // A fetch returns whole batches, so small ones leave the turns to the sidecar.
     let producer = topic.kafka.producer(&[("batch.size", "65536")]);
@@ -70,8 +70,8 @@ fn a_slow_app_advances_all_of_64_backlogged_partitions() {
     let mut consumed = 0;
     while served.len() < 64 {
         assert!(
-            consumed < RECORDS / 2,
-            "half the backlog came from {} partitions",
+            consumed < RECORDS / 4,
+            "a quarter of the backlog came from {} partitions",
             served.len()
         );
         let batch = sidecar.next_batch(json!({"max_records": 100}));
