@@ -51,6 +51,22 @@ fn a_missing_dead_letter_topic_holds_the_commit_until_it_is_created() {
 }
 
 #[test]
+fn dead_letters_go_on_after_their_topic_is_recreated() {
+    let group = backlog(1, 2);
+    let dead_letters = group.topic.kafka.topic(1);
+    let sidecar = dead_lettering(&group, &dead_letters).start();
+    let taken = sidecar.take(2);
+    assert_eq!(sidecar.answer("reject", [&taken[0]], json!({})), []);
+    group.wait_for_committed(&[1]);
+
+    dead_letters.delete();
+    dead_letters.create(1, &[]);
+    assert_eq!(sidecar.answer("reject", [&taken[1]], json!({})), []);
+    group.wait_for_committed(&[2]);
+    assert_eq!(origins(&dead_letters), [1]);
+}
+
+#[test]
 fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
     let kafka = Kafka::shared();
     let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
