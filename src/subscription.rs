@@ -14,6 +14,13 @@ impl Subscription {
         let mut subscription = Self::default();
         for entry in entries {
             if entry.starts_with('^') {
+                // librdkafka matches with POSIX's expressions, where `\d` is the letter.
+                let is_class = |rest: &str| rest.starts_with(|c: char| c.is_ascii_alphabetic());
+                if entry.contains("(?") || entry.split('\\').skip(1).any(is_class) {
+                    return Err(format!(
+                        "{entry:?} must be a POSIX pattern: write [0-9] for \\d, and (...) for (?:...)"
+                    ));
+                }
                 let pattern =
                     Regex::new(entry).map_err(|e| format!("{entry:?} is not a pattern: {e}"));
                 subscription.patterns.push(pattern?);
@@ -85,4 +92,17 @@ pub fn check_name(name: &str) -> Result<(), String> {
     Err(format!(
         "{name:?} must be 1 to 249 letters, digits, dots, underscores or hyphens"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_that_librdkafka_would_read_differently_is_refused() {
+        let is_taken = |pattern: &str| Subscription::parse(&[pattern.into()]).is_ok();
+        assert!(is_taken(r"^orders\.(eu|us)-[0-9]+"));
+        assert!(!is_taken(r"^orders-\d+"));
+        assert!(!is_taken("^(?:orders|refunds)"));
+    }
 }
