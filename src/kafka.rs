@@ -18,6 +18,7 @@ mod producer;
 mod properties;
 mod reader;
 mod rebalance;
+mod seat;
 mod security;
 mod seek;
 mod supervisor;
@@ -52,6 +53,7 @@ struct Shared {
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     security: Arc<Security>,
+    has_subscribed: AtomicBool,
     final_commit_failed: AtomicBool,
 }
 
@@ -93,6 +95,7 @@ impl Consumer {
             hub,
             metrics,
             security,
+            has_subscribed: false.into(),
             final_commit_failed: false.into(),
         });
         let (commands, inbox) = mpsc::channel();
@@ -125,6 +128,11 @@ impl Consumer {
     /// A later call brings the deadlines forward.
     pub fn stop(&self, stop: Stop) {
         self.tell(Command::Stop(stop));
+    }
+
+    /// Until then there is nothing to commit or to leave.
+    pub fn has_subscribed(&self) -> bool {
+        self.shared.has_subscribed.load(Ordering::SeqCst)
     }
 
     pub fn has_final_commit_failed(&self) -> bool {

@@ -19,7 +19,7 @@ use crate::server::Listener;
 use crate::{letters, pod};
 
 /// From the end of the drain to giving up on the broker. The promise to users is 8 s.
-const COMMIT_AND_LEAVE: Duration = Duration::from_millis(7500);
+const COMMIT_AND_LEAVE: Duration = Duration::from_secs(7);
 /// For replies that are already written to reach the app.
 const LAST_REPLIES: Duration = Duration::from_millis(200);
 
@@ -103,6 +103,9 @@ async fn stop(
     let mut drain_until = Instant::now() + config.member.drain_timeout;
     tracing::info!(drain_timeout = ?config.member.drain_timeout, "stopping: lending no more, waiting for open leases");
     hub.stop();
+    if !consumer.has_subscribed() {
+        return true;
+    }
     let leave = pod::should_leave(&config.member).await;
 
     let mut stopped = std::pin::pin!(stopped);

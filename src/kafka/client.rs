@@ -53,7 +53,7 @@ impl Client {
         // Under KIP-848 the broker matches a pattern against the whole name.
         let patterns = kafka.topics.patterns().map(|pattern| match kafka.protocol {
             Protocol::Classic => pattern.to_owned(),
-            Protocol::Consumer => format!("^(?:{pattern}).*"),
+            Protocol::Consumer => format!("^({pattern}).*"),
         });
         let topics: Vec<String> = kafka
             .topics

@@ -15,8 +15,12 @@ const LEAVE_TIME: Duration = Duration::from_millis(2500);
 const CLOSE_TIME: Duration = Duration::from_millis(400);
 /// Under KIP-848 nothing confirms that a member with no partitions has sent its new subscription.
 const HEARTBEAT_TIME: Duration = Duration::from_millis(300);
+/// Nor that the new subscription has arrived, if the broker puts off the new assignment.
+const NAMING_TIME: Duration = Duration::from_millis(1500);
 /// No topic's name has a space.
 const NO_TOPIC: &str = "^pillion has left$";
+pub const UNCONFIRMED: &str =
+    "the group did not confirm the leave; any partitions move at the session timeout";
 
 /// What follows the departure. A later, weightier purpose replaces an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -31,11 +35,19 @@ pub struct Departure {
     leave: bool,
     drain_until: Instant,
     pub deadline: Instant,
-    /// When the group was asked to let this member go.
-    leaving_since: Option<Instant>,
+    leaving: Leaving,
     pub committed: bool,
-    left: bool,
+    pub left: bool,
     pub replies: Vec<Reply<()>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Leaving {
+    NotYet,
+    /// Under KIP-848, patterns have been replaced by a topic's name, at this member epoch.
+    Named(Instant, i32),
+    /// The group has been asked to let this member go.
+    Asked(Instant),
 }
 
 impl Departure {
@@ -45,11 +57,10 @@ impl Departure {
             let _ = reply.send(match (self.committed, self.left) {
                 (true, true) => Ok(()),
                 (false, _) => Err(CommandError::CommitFailed(
-                    "left, but the last commit failed; some acked records will be delivered again".into(),
+                    "left, but the last commit failed; some acked records will be delivered again"
+                        .into(),
                 )),
-                (true, false) => Err(CommandError::Broker(
-                    "the group did not confirm the leave; the partitions move at the session timeout".into(),
-                )),
+                (true, false) => Err(CommandError::Broker(UNCONFIRMED.into())),
             });
         }
     }
@@ -89,7 +100,7 @@ impl Member<'_> {
             leave,
             drain_until,
             deadline,
-            leaving_since: None,
+            leaving: Leaving::NotYet,
             committed: true,
             left: false,
             replies: Vec::new(),
@@ -129,9 +140,7 @@ impl Member<'_> {
         } else if leave && now < deadline - CLOSE_TIME {
             return Ok(());
         } else if leave {
-            tracing::warn!(
-                "the group did not confirm the leave in time; the partitions move at the session timeout"
-            );
+            tracing::warn!("{UNCONFIRMED}");
         }
         Err(Exit::Departed)
     }
@@ -144,20 +153,40 @@ impl Member<'_> {
             return false;
         }
         // An unsubscribe during the first join sends no leave, and the ghost would hold partitions.
-        if self.member_id.is_none() {
+        if self.member_id.is_none() && departure.leaving == Leaving::NotYet {
             return !self.may_be_joining;
         }
-        match (self.shared.config.kafka.protocol, departure.leaving_since) {
-            (Protocol::Classic, None) => consumer.unsubscribe(),
+        let kafka = &self.shared.config.kafka;
+        departure.leaving = match (kafka.protocol, departure.leaving) {
+            (Protocol::Classic, Leaving::NotYet) => {
+                consumer.unsubscribe();
+                Leaving::Asked(now)
+            }
+            (Protocol::Classic, _) => return ffi::member_id(consumer).is_empty(),
+            // The broker reassigns when names change, but not for a pattern that matches nothing.
+            (Protocol::Consumer, Leaving::NotYet)
+                if kafka.topics.names().is_empty()
+                    && let Some(id) = self.memory.topic_ids.keys().next() =>
+            {
+                let epoch = ffi::member_epoch(consumer);
+                _ = consumer.subscribe(&[&id.topic]);
+                Leaving::Named(now, epoch)
+            }
+            (Protocol::Consumer, Leaving::Named(since, epoch))
+                if now < since + NAMING_TIME && ffi::member_epoch(consumer) == epoch =>
+            {
+                return false;
+            }
             // Here an unsubscribe keeps the partitions too. Subscribing to nothing frees them.
-            (Protocol::Consumer, None) => _ = consumer.subscribe(&[NO_TOPIC]),
-            (Protocol::Classic, Some(_)) => return ffi::member_id(consumer).is_empty(),
-            (Protocol::Consumer, Some(since)) => {
+            (Protocol::Consumer, Leaving::NotYet | Leaving::Named(..)) => {
+                _ = consumer.subscribe(&[NO_TOPIC]);
+                Leaving::Asked(now)
+            }
+            (Protocol::Consumer, Leaving::Asked(since)) => {
                 return now >= since + HEARTBEAT_TIME
                     && consumer.assignment().is_ok_and(|held| held.count() == 0);
             }
-        }
-        departure.leaving_since = Some(now);
+        };
         false
     }
 }

@@ -253,6 +253,19 @@ pub fn member_id<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> String {
     }
 }
 
+/// Above 0 while a KIP-848 member is in its group.
+pub fn member_epoch<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> i32 {
+    // SAFETY: the client is live, and the metadata is ours to free.
+    unsafe {
+        let metadata = NonNull::new(rd::rd_kafka_consumer_group_metadata(native(consumer)));
+        metadata.map_or(0, |metadata| {
+            let epoch = rd::rd_kafka_consumer_group_metadata_generation_id(metadata.as_ptr());
+            rd::rd_kafka_consumer_group_metadata_destroy(metadata.as_ptr());
+            epoch
+        })
+    }
+}
+
 /// The high watermark in the last fetch.
 pub fn cached_end<C: ConsumerContext>(consumer: &BaseConsumer<C>, id: &PartitionId) -> Option<i64> {
     let (topic, mut low, mut high) = (c_string(&id.topic), -1, -1);

@@ -58,21 +58,6 @@ impl Group {
         };
         self.members.iter().find(is_holder)
     }
-
-    /// Whether taking our seat back would leave the assignment wrong. The coordinator gives a
-    /// returning static member its old partitions, whatever it now subscribes to.
-    pub fn is_stale_for(&self, instance_id: &str, subscribed: &[PartitionId]) -> bool {
-        let Some(seat) = self.seat_of(instance_id).filter(|_| self.state == "Stable") else {
-            return false;
-        };
-        let topics: BTreeSet<String> = subscribed.iter().map(|id| id.topic.to_string()).collect();
-        let assigned: BTreeSet<_> = self
-            .members
-            .iter()
-            .flat_map(|seat| &seat.partitions)
-            .collect();
-        seat.topics != topics || subscribed.iter().any(|id| !assigned.contains(id))
-    }
 }
 
 /// Every partition of the topics that exist and that the subscription takes.

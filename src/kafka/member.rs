@@ -15,12 +15,16 @@ use super::departure::{Departure, Purpose};
 use super::errors::snake_case;
 use super::reader::Reader;
 use super::rebalance::{Loss, Rebalance};
+use super::seat::SeatCheck;
 use super::supervisor::Memory;
 use super::watcher::Watcher;
 use super::{Command, Shared, ffi, seek};
+use crate::config::Protocol;
 use crate::engine::CommitError;
+use crate::engine::metadata::TopicId;
 use crate::hub::MemberState;
 use crate::metrics::UNLABELLED;
+use crate::record::PartitionId;
 
 /// The longest sleep. Callbacks, the engine and commands all end it early.
 const TICK: Duration = Duration::from_millis(100);
@@ -48,13 +52,12 @@ pub struct Member<'a> {
     pub watcher: Watcher,
     pub rebalances: VecDeque<Rebalance>,
     pub departure: Option<Departure>,
-    /// As of the last assign; `None` before the first.
+    /// `None` before the first join, and from an eviction to the next.
     pub member_id: Option<String>,
     /// False when a join cannot be under way, as when no subscribed topic exists.
     pub may_be_joining: bool,
-    /// The coordinator will give us an assignment made for other topics or fewer partitions.
-    pub seat_is_stale: bool,
-    commit_sent_at: Option<Instant>,
+    pub seat: SeatCheck,
+    pub commit_sent_at: Option<Instant>,
     checked_at: Instant,
     last_report: Option<(String, Instant)>,
 }
@@ -71,7 +74,7 @@ impl<'a> Member<'a> {
             departure: None,
             member_id: None,
             may_be_joining: false,
-            seat_is_stale: false,
+            seat: SeatCheck::Sound,
             commit_sent_at: None,
             checked_at: Instant::now(),
             last_report: None,
@@ -101,22 +104,36 @@ impl<'a> Member<'a> {
         Ok(())
     }
 
-    /// Logs a trouble, unless it has just been logged, and gives it as the reason for not being ready.
+    /// Logs a trouble, unless it has just been logged.
     pub fn report(&mut self, trouble: String) {
-        if self
-            .last_report
-            .as_ref()
-            .is_some_and(|(last, at)| *last == trouble && at.elapsed() < REPORT_PERIOD)
-        {
-            return;
+        if self.note_trouble(&trouble) {
+            tracing::warn!(cause = trouble, "Kafka trouble");
         }
-        tracing::warn!(cause = trouble, "Kafka trouble");
-        if self.shared.hub.health().state == MemberState::Joining {
-            self.shared
-                .hub
-                .set_state(MemberState::Joining, Some(trouble.as_str().into()));
+    }
+
+    /// The brokers answer, and will not have this member. Unlike an outage, that makes it unready.
+    fn refused(&mut self, cause: String) {
+        if self.member_id.is_none() {
+            self.may_be_joining = false;
+            self.shared.hub.set_state(MemberState::Joining, None);
         }
-        self.last_report = Some((trouble, Instant::now()));
+        if self.note_trouble(&cause) {
+            tracing::error!(cause, "the brokers refuse this member");
+        }
+    }
+
+    /// Gives a trouble as the reason for being out of the group. True if it is worth a log line.
+    fn note_trouble(&mut self, trouble: &str) -> bool {
+        let state = self.shared.hub.health().state;
+        if self.member_id.is_none() && state != MemberState::Fenced {
+            self.shared.hub.set_state(state, Some(trouble.into()));
+        }
+        let is_news = (self.last_report.as_ref())
+            .is_none_or(|(last, at)| last != trouble || at.elapsed() >= REPORT_PERIOD);
+        if is_news {
+            self.last_report = Some((trouble.into(), Instant::now()));
+        }
+        is_news
     }
 
     /// Gives up on this client.
@@ -144,7 +161,7 @@ impl<'a> Member<'a> {
     fn on_event(&mut self, event: Event) -> Result<(), Exit> {
         match event {
             Event::Assign(partitions) => self.on_assign(partitions),
-            Event::Revoke { partitions, lost } => self.on_revoke(partitions, lost),
+            Event::Revoke { partitions, lost } => self.on_revoke(partitions, lost)?,
             Event::Committed(result) => self.on_committed(result)?,
             Event::Error(code, detail) => self.on_error(code, detail)?,
             Event::OffsetReset(id) => self.reader.note_reset(self.shared, id),
@@ -163,12 +180,15 @@ impl<'a> Member<'a> {
     fn on_error(&mut self, code: RDKafkaErrorCode, detail: String) -> Result<(), Exit> {
         self.check_fatal()?;
         match code {
-            RDKafkaErrorCode::InconsistentGroupProtocol => self.report(format!(
+            RDKafkaErrorCode::InconsistentGroupProtocol => self.refused(format!(
                 "the group's other members use another assignor; set kafka.assignor to theirs, which `pillion check --connect` shows ({detail})"
             )),
-            RDKafkaErrorCode::InvalidSessionTimeout => self.report(format!(
+            RDKafkaErrorCode::InvalidSessionTimeout => self.refused(format!(
                 "the broker does not allow this kafka.session_timeout; by default it allows 6s to 30m ({detail})"
             )),
+            RDKafkaErrorCode::Authentication | RDKafkaErrorCode::GroupAuthorizationFailed => {
+                self.refused(detail)
+            }
             // Says nothing that the errors of the single brokers have not.
             RDKafkaErrorCode::AllBrokersDown => {}
             _ => self.report(detail),
@@ -225,27 +245,42 @@ impl<'a> Member<'a> {
             tracing::info!("credentials have changed; reconnecting under the same instance id");
             self.depart(Purpose::Rebuild, false);
         }
-        // librdkafka would read a recreated topic from the old offset, and skip what is before it.
-        let Some(topic_ids) = self.watcher.topic_ids() else {
-            return Ok(());
-        };
-        let mut recreated = self.shared.hub.with(|engine, _| engine.owned());
-        recreated.retain(
-            |id| match (self.memory.topic_ids.get(id), topic_ids.get(&*id.topic)) {
-                (Some(ours), Some(theirs)) => ours.differs_from(*theirs),
-                _ => false,
-            },
-        );
-        if self
-            .shared
-            .hub
-            .with(|engine, _| engine.handle_ended(&recreated))
-            > 0
+        // Under KIP-848 a member that is given no partition gets no event.
+        if self.member_id.is_none()
+            && self.rebalances.is_empty()
+            && self.shared.config.kafka.protocol == Protocol::Consumer
+            && ffi::member_epoch(&self.client.consumer) > 0
         {
+            self.member_id = Some(ffi::member_id(&self.client.consumer));
+            self.run_with(&[]);
+        }
+        self.check_seat();
+        self.check_topics();
+        Ok(())
+    }
+
+    fn check_topics(&mut self) {
+        let Some(topic_ids) = self.watcher.topic_ids() else {
+            return;
+        };
+        let hub = &self.shared.hub;
+        let id_of = |id: &PartitionId| topic_ids.get(&*id.topic).copied();
+        // No commit can succeed on a deleted topic, so its revoke must not wait for one.
+        let mut deleted = self.being_revoked();
+        deleted.retain(|id| id_of(id) == Some(TopicId::default()));
+        deleted.retain(|id| self.memory.topic_ids.get(id) != Some(&TopicId::default()));
+        self.lose(&deleted, Loss::Evicted, "the topic is gone");
+
+        // librdkafka would read a recreated topic from the old offset, and skip what is before it.
+        let mut recreated = hub.with(|engine, _| engine.owned());
+        recreated.retain(|id| {
+            let ids = self.memory.topic_ids.get(id).zip(id_of(id));
+            ids.is_some_and(|(ours, theirs)| ours.differs_from(theirs))
+        });
+        if hub.with(|engine, _| engine.handle_ended(&recreated)) > 0 {
             tracing::warn!("a topic has been recreated; reconnecting to read it from its start");
             self.depart(Purpose::Rebuild, false);
         }
-        Ok(())
     }
 
     fn commit(&mut self) -> Result<(), Exit> {

@@ -6,12 +6,12 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 
-use super::departure::Purpose;
 use super::handover::Handover;
 use super::member::{Exit, Member};
 use super::offsets::{self, list_at, list_of};
 use super::properties::REVOKE_MARGIN;
 use super::{Shared, context, ffi};
+use crate::engine::Start;
 use crate::hub::MemberState;
 use crate::metrics::UNLABELLED;
 use crate::record::PartitionId;
@@ -36,13 +36,15 @@ pub enum Loss {
 
 impl Member<'_> {
     pub fn on_assign(&mut self, partitions: Vec<PartitionId>) {
+        self.lose_overtaken();
         self.rebalances.push_back(Rebalance {
             began: Instant::now(),
             step: Step::Assign(partitions),
         });
     }
 
-    pub fn on_revoke(&mut self, partitions: Vec<PartitionId>, lost: bool) {
+    pub fn on_revoke(&mut self, partitions: Vec<PartitionId>, lost: bool) -> Result<(), Exit> {
+        self.lose_overtaken();
         if lost {
             self.lose(
                 &partitions,
@@ -66,6 +68,23 @@ impl Member<'_> {
             began,
             step: Step::Revoke(handover),
         });
+        self.check_membership()
+    }
+
+    /// The partitions of the revokes that we have not answered.
+    pub fn being_revoked(&self) -> Vec<PartitionId> {
+        let revokes = self.rebalances.iter().flat_map(|next| match &next.step {
+            Step::Revoke(handover) => &handover.partitions[..],
+            Step::Assign(_) => &[],
+        });
+        revokes.cloned().collect()
+    }
+
+    /// When a topic changes, librdkafka rejoins without waiting for our answer to a revoke. By the
+    /// next event those partitions have a new owner, and a commit of ours would rewind it.
+    fn lose_overtaken(&mut self) {
+        let cause = "a topic changed during a revoke, and the group did not wait";
+        self.lose(&self.being_revoked(), Loss::Evicted, cause);
     }
 
     /// Takes the oldest unanswered event as far as it can go now.
@@ -130,11 +149,14 @@ impl Member<'_> {
     }
 
     /// The coordinator has forgotten this member, and librdkafka may not say so. A new client is
-    /// the one way to be sure that it neither commits nor fetches as the old member.
+    /// the one way to be sure that it neither commits nor fetches as the old member: a commit that
+    /// waits for the coordinator would go out with no member id, and get us fenced.
     pub fn evicted(&mut self, cause: &str) -> Result<(), Exit> {
         let owned = self.shared.hub.with(|engine, _| engine.owned());
         self.lose(&owned, Loss::Evicted, cause);
-        if owned.is_empty() {
+        self.member_id = None;
+        self.may_be_joining = true;
+        if owned.is_empty() && self.commit_sent_at.is_none() {
             Ok(())
         } else {
             Err(Exit::Rebuild)
@@ -158,12 +180,7 @@ impl Member<'_> {
     fn assign(&mut self, partitions: &[PartitionId]) -> Result<Option<KafkaResult<()>>, Exit> {
         self.check_membership()?;
         self.member_id = Some(ffi::member_id(&self.client.consumer));
-        if std::mem::take(&mut self.seat_is_stale) {
-            tracing::info!(
-                "the topics or their partitions have changed; leaving and rejoining so that they are assigned"
-            );
-            self.depart(Purpose::Rebuild, true);
-        }
+        self.take_seat(partitions);
         if self.departure.is_some() {
             self.reader.prepare(&self.client, partitions);
             return Ok(Some(context::assign(
@@ -171,17 +188,11 @@ impl Member<'_> {
                 &list_of(partitions),
             )));
         }
-        if let Some(ends) = &self.memory.latest {
-            if let Err(error) = offsets::commit_where_new(&self.client.consumer, ends) {
-                return Err(self.fail(format!("cannot commit the latest offsets: {error}")));
-            }
-            self.memory.latest = None;
-        }
-        let starts = match offsets::starts(&self.client.consumer, partitions) {
+        let starts = match self.starts(partitions) {
             Ok(starts) => starts,
             Err(error) => {
                 self.report(format!(
-                    "cannot read the group's commits, and will try again: {error}"
+                    "cannot find or store where to begin, and will try again: {error}"
                 ));
                 return Ok(None);
             }
@@ -198,7 +209,7 @@ impl Member<'_> {
                     .inc();
             }
         }
-        let offset = |start: &crate::engine::Start| {
+        let offset = |start: &Start| {
             start
                 .committed
                 .as_ref()
@@ -210,6 +221,26 @@ impl Member<'_> {
                 .into_iter()
                 .for_each(|(id, start, _)| engine.handle_assigned(now, id, start))
         });
+        self.run_with(partitions);
+        self.reader.prepare(&self.client, partitions);
+        self.watcher.nudge();
+        Ok(Some(context::assign(&self.client.consumer, &list)))
+    }
+
+    fn starts(
+        &mut self,
+        partitions: &[PartitionId],
+    ) -> KafkaResult<Vec<(PartitionId, Start, bool)>> {
+        if let Some(ends) = &self.memory.latest {
+            offsets::commit_where_new(&self.client.consumer, ends)?;
+            self.memory.latest = None;
+        }
+        offsets::starts(&self.client.consumer, partitions)
+    }
+
+    /// The member is in the group, and has just been given these partitions.
+    pub fn run_with(&mut self, partitions: &[PartitionId]) {
+        let Shared { hub, metrics, .. } = &**self.shared;
         if !partitions.is_empty() {
             metrics
                 .rebalances_total
@@ -224,10 +255,7 @@ impl Member<'_> {
             tracing::info!("joined the group with no partition to read");
         }
         hub.set_state(MemberState::Running, None);
-        self.memory.failures = 0;
-        self.reader.prepare(&self.client, partitions);
-        self.watcher.nudge();
-        Ok(Some(context::assign(&self.client.consumer, &list)))
+        (self.memory.failures, self.memory.is_fenced) = (0, false);
     }
 
     /// `None` while leases are open or the commit is outstanding.

@@ -10,9 +10,10 @@ use rdkafka::Offset;
 use rdkafka::error::KafkaResult;
 
 use super::client::Client;
-use super::departure::Purpose;
+use super::departure::{Purpose, UNCONFIRMED};
 use super::group::{Group, subscribed_partitions};
 use super::member::{Exit, Member};
+use super::seat::SeatCheck;
 use super::{Command, CommandError, Shared, offsets};
 use crate::config::{Protocol, StartFrom};
 use crate::engine::metadata::TopicId;
@@ -36,10 +37,9 @@ pub struct Memory {
     /// Clients that have failed since one last joined.
     pub failures: u32,
     /// Another process holds the instance id. Joining would fence it, and it would fence us back.
-    is_fenced: bool,
+    pub is_fenced: bool,
     /// Under `start_from = "latest"`, where the logs ended at start-up, until that is committed.
     pub latest: Option<BTreeMap<PartitionId, i64>>,
-    has_started: bool,
     /// The topic id that each partition had when it was last assigned.
     pub topic_ids: BTreeMap<PartitionId, TopicId>,
 }
@@ -94,10 +94,15 @@ impl Supervisor {
             client,
             watcher,
             mut departure,
+            commit_sent_at,
             ..
         } = member;
         drop(watcher);
         self.shared.hub.with(|engine, _| engine.forget_commit());
+        if commit_sent_at.is_some() {
+            let failures = &self.shared.metrics.commit_failures_total;
+            failures.with_label_values(&["abandoned"]).inc();
+        }
         let purpose = departure.as_ref().map(|departure| departure.purpose);
         if departure
             .as_ref()
@@ -123,6 +128,8 @@ impl Supervisor {
             self.shared.hub.set_state(MemberState::Left, None);
         }
         if let Some(departure) = &mut departure {
+            // A seat from before may still be there. A fenced member's is the other holder's.
+            departure.left &= is_subscribed || self.memory.is_fenced;
             departure.reply();
         }
         match purpose {
@@ -143,7 +150,9 @@ impl Supervisor {
         match exit {
             Exit::Departed => Next::Join(Duration::ZERO),
             Exit::Rebuild => {
-                hub.set_state(MemberState::Joining, Some("evicted from the group".into()));
+                // A long broker outage ends this way too, so readiness stays as it is.
+                let reason = "evicted from the group; joining again";
+                hub.set_state(hub.health().state, Some(reason.into()));
                 Next::Join(Duration::ZERO)
             }
             Exit::Fenced => {
@@ -151,15 +160,13 @@ impl Supervisor {
                     "another process holds the instance id {instance_id}: an old pod of this name, or two pods with one member.instance_id. Waiting for it to go"
                 );
                 // Under KIP-848 each try to join is refused anew, and is the same fencing.
-                if !std::mem::replace(&mut self.memory.is_fenced, true) || self.memory.failures == 0
-                {
+                if !std::mem::replace(&mut self.memory.is_fenced, true) {
                     metrics
                         .member_fenced_total
                         .with_label_values(UNLABELLED)
                         .inc();
                     tracing::error!(instance_id, cause, "fenced");
                 }
-                self.memory.failures = 1;
                 hub.set_state(MemberState::Fenced, Some(cause.into()));
                 Next::Join(RETRY_MIN_DELAY)
             }
@@ -201,9 +208,12 @@ impl Supervisor {
                     )));
                 }
                 Ok(Command::Leave(reply)) => {
-                    join_at = None;
+                    let may_hold_seat = join_at.take().is_some() && !self.memory.is_fenced;
                     hub.set_state(MemberState::Left, None);
-                    let _ = reply.send(Ok(()));
+                    let _ = reply.send(match may_hold_seat {
+                        true => Err(CommandError::Broker(UNCONFIRMED.into())),
+                        false => Ok(()),
+                    });
                 }
                 Ok(Command::Rejoin) if join_at.is_none() => {
                     join_at = Some(now);
@@ -226,30 +236,29 @@ fn join(member: &mut Member<'_>) -> KafkaResult<bool> {
     let (kafka, instance_id) = (&config.kafka, &config.member.instance_id);
     let partitions = subscribed_partitions(consumer, &kafka.topics)?;
     if kafka.protocol == Protocol::Classic {
-        match Group::describe(consumer, &kafka.group) {
+        member.seat = match Group::describe(consumer, &kafka.group) {
             Ok(group) if member.memory.is_fenced && group.seat_of(instance_id).is_some() => {
                 return Ok(false);
             }
-            Ok(group) => {
-                tracing::debug!(
-                    state = group.state,
-                    assignor = group.assignor,
-                    "found the group"
-                );
-                member.seat_is_stale = group.is_stale_for(instance_id, &partitions);
-            }
+            Ok(group) => SeatCheck::before_joining(&group, instance_id, &partitions),
             Err(error) if member.memory.is_fenced => return Err(error),
             // It fails while any broker is down, and that must not keep a pod from its partitions.
             Err(error) => {
-                tracing::debug!(%error, "cannot describe the group; joining all the same")
+                tracing::debug!(%error, "cannot describe the group; joining all the same");
+                SeatCheck::Doubtful
             }
-        }
+        };
         member.memory.is_fenced = false;
     }
-    if kafka.start_from == StartFrom::Latest && !member.memory.has_started {
+    if kafka.start_from == StartFrom::Latest && !member.shared.has_subscribed.load(Ordering::SeqCst)
+    {
         member.memory.latest = Some(offsets::look_up(consumer, &partitions, Offset::End)?);
     }
-    member.memory.has_started = true;
+    // In this order: a stop either sees that there is a member to wait for, or prevents one.
+    member.shared.has_subscribed.store(true, Ordering::SeqCst);
+    if member.shared.hub.is_stopping() {
+        return Ok(false);
+    }
     member.may_be_joining = !partitions.is_empty();
     member.client.subscribe(kafka)?;
     tracing::info!(
@@ -258,10 +267,17 @@ fn join(member: &mut Member<'_>) -> KafkaResult<bool> {
         protocol = kafka.protocol.name(),
         "joining the group"
     );
+    let exists = |topic: &&str| partitions.iter().any(|id| *id.topic == **topic);
+    let names = kafka.topics.names().iter().map(String::as_str);
+    let mut missing: Vec<_> = names.filter(|name| !exists(name)).collect();
     if partitions.is_empty() {
-        member.report(
-            "no topic in kafka.topics exists yet, or this client may not describe it".into(),
-        );
+        missing.extend(kafka.topics.patterns());
+    }
+    if !missing.is_empty() {
+        member.report(format!(
+            "waiting for topics that do not exist yet, or that this client may not describe: {}",
+            missing.join(", ")
+        ));
     }
     Ok(true)
 }

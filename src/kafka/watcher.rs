@@ -44,7 +44,8 @@ impl Watcher {
         let _ = self.nudge.send(());
     }
 
-    /// The ids that owned topics had a moment ago, if there has been a new look.
+    /// The ids that owned topics had a moment ago, if there has been a new look. A topic that
+    /// is gone has the unknown id.
     pub fn topic_ids(&self) -> Option<BTreeMap<String, TopicId>> {
         self.topic_ids.try_iter().last()
     }
@@ -66,5 +67,9 @@ fn look(consumer: &Weak<Native>, hub: &Hub) -> Option<BTreeMap<String, TopicId>>
         ends.iter()
             .for_each(|(id, &end)| engine.handle_log_end(id, end))
     });
-    offsets::topic_ids(&*consumer.upgrade()?, &owned).ok()
+    let mut ids = offsets::topic_ids(&*consumer.upgrade()?, &owned).ok()?;
+    for id in &owned {
+        ids.entry(id.topic.to_string()).or_default();
+    }
+    Some(ids)
 }
