@@ -1,0 +1,40 @@
+//! Pods that restart, scale, clash and fail, under each group protocol.
+
+/// Makes a test for each protocol from each named function.
+macro_rules! for_each_protocol {
+    ($($test:ident),+ $(,)?) => {$(
+        mod $test {
+            use crate::membership::fleet::Protocol;
+
+            #[test]
+            fn cooperative() {
+                super::$test(Protocol::Cooperative);
+            }
+
+            #[test]
+            fn eager() {
+                super::$test(Protocol::Eager);
+            }
+
+            #[test]
+            fn kip_848() {
+                super::$test(Protocol::Kip848);
+            }
+        }
+    )+};
+}
+
+mod fleet;
+mod ledger;
+mod load;
+
+mod eviction;
+mod faults;
+mod fencing;
+mod operator;
+mod resets;
+mod restart;
+mod scaling;
+mod start_from;
+mod stopping;
+mod topics;

@@ -1,0 +1,51 @@
+//! Where a group starts on a topic that is new to it.
+
+use super::fleet::{Fleet, Protocol};
+use crate::rig::Kafka;
+
+for_each_protocol!(
+    latest_is_committed_at_once_so_a_restart_skips_nothing,
+    pods_that_start_together_from_latest_all_skip_the_backlog,
+);
+
+fn latest_is_committed_at_once_so_a_restart_skips_nothing(protocol: Protocol) {
+    let mut fleet = start_behind_a_backlog(protocol, 1);
+    fleet.restart_together(|topic| topic.produce(topic.numbered(12)));
+    assert_only_new_records_came(&fleet, 12);
+}
+
+fn pods_that_start_together_from_latest_all_skip_the_backlog(protocol: Protocol) {
+    let fleet = start_behind_a_backlog(protocol, 3);
+    fleet.topic.produce(fleet.topic.numbered(12));
+    assert_only_new_records_came(&fleet, 12);
+}
+
+fn start_behind_a_backlog(protocol: Protocol, pods: usize) -> Fleet {
+    let mut fleet = Fleet::new(protocol, 6);
+    fleet.topic.produce(fleet.topic.numbered(60));
+    fleet.set("kafka.start_from", "latest");
+    fleet.scale_up_to(pods);
+    fleet.group.wait_for_committed(&[10; 6]);
+    fleet
+}
+
+#[track_caller]
+fn assert_only_new_records_came(fleet: &Fleet, count: usize) {
+    fleet.group.wait_for_log_ends();
+    let sightings = fleet.ledger.sightings();
+    let offsets: Vec<_> = sightings.iter().map(|seen| seen.record.offset).collect();
+    assert!(offsets.iter().all(|&offset| offset >= 10), "{offsets:?}");
+    assert_eq!(offsets.len(), count);
+}
+
+#[test]
+fn latest_does_not_apply_to_a_topic_on_which_the_group_has_any_commit() {
+    let topic = Kafka::shared().topic(2);
+    topic.produce(topic.numbered(20));
+    let group = topic.group();
+    group.commit(0, 7, "");
+
+    let sidecar = group.sidecar().set("kafka.start_from", "latest").start();
+    let lent = sidecar.take(13);
+    assert_eq!((lent[0].position(), lent[3].position()), ((0, 7), (1, 0)));
+}
