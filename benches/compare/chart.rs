@@ -2,7 +2,7 @@
 
 use crate::figures::Metric;
 use crate::plan::Plan;
-use crate::rows::Row;
+use crate::row::Row;
 use crate::workload::{Contender, Trial};
 
 const PANELS: [(Metric, &str); 3] = [

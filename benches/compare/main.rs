@@ -13,6 +13,7 @@ mod plan;
 mod proxy;
 #[path = "../../tests/rig/mod.rs"]
 mod rig;
+mod row;
 mod rows;
 mod table;
 mod target;
@@ -30,7 +31,7 @@ use crate::contender::{Launcher, Programs, bare, pillion};
 use crate::measure::Bench;
 use crate::plan::Plan;
 use crate::rig::{Cluster, Kafka};
-use crate::rows::Row;
+use crate::row::Row;
 use crate::workload::Contender;
 
 /// Pillion beside a bare librdkafka loop and, given their commands, Strimzi Bridge and Dapr.
@@ -136,11 +137,9 @@ fn select(options: &Options) -> Result<Vec<Row>> {
             "no row's name contains {filter:?}; see --list"
         );
     }
-    let named = |row: &Row| match row.name.strip_prefix(rows::LONG) {
-        Some(own_name) => filters
-            .iter()
-            .any(|filter| filter.contains(own_name) || filter.starts_with("long")),
-        None => filters.is_empty() || filters.iter().any(|filter| row.name.contains(filter)),
+    let named = |row: &Row| match &filters[..] {
+        [] => !row.name.starts_with(rows::LONG),
+        _ => filters.iter().any(|filter| row.name.contains(filter)),
     };
     let scale = |records: u64| (records as f64 * size) as u64;
     let mut rows: Vec<Row> = rows::all().filter(named).collect();
@@ -177,7 +176,8 @@ fn conditions(size: f64) -> Result<String> {
         thread::available_parallelism()?
     );
     if size != 1.0 {
-        text += &format!("Topics and runs had {size} times their standard size.\n");
+        text +=
+            &format!("Topics, runs and the JVM's warm-up had {size} times their standard size.\n");
     }
     let settings = pillion::inherited_settings();
     if !settings.is_empty() {

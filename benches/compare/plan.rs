@@ -8,7 +8,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::dataset::Dataset;
 use crate::figures::{Figures, Metric, quantile};
 use crate::measure::Bench;
-use crate::rows::Row;
+use crate::row::Row;
 use crate::workload::Trial;
 
 const ROUNDS_BESIDE_PEERS: usize = 3;

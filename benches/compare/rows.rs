@@ -5,8 +5,9 @@ use std::time::Duration;
 use crate::dataset::{Dataset, Keys};
 use crate::figures::Metric;
 use crate::orders::Encoding;
+use crate::row::Row;
 use crate::target::Target::{self, AtMost, Cpu, CpuOfRow, Delay, Rate};
-use crate::workload::Contender::{self, Bare, Dapr, Pillion, Strimzi};
+use crate::workload::Contender::{Bare, Dapr, Strimzi};
 use crate::workload::{Answer, Load, Transport, Workload};
 
 /// Rows under this name run only when a filter names them.
@@ -42,45 +43,6 @@ const LIVE: Dataset = Dataset {
 };
 
 const FLAT_OUT_MEMORY: Target = AtMost(Metric::PeakMegabytes, 64.0);
-
-pub struct Row {
-    pub name: &'static str,
-    pub workload: Workload,
-    pub contenders: Vec<Contender>,
-    pub targets: Vec<Target>,
-}
-
-impl Row {
-    fn new(name: &'static str, workload: Workload) -> Self {
-        let mut contenders = vec![Pillion];
-        // The bare loop has no app to wait for.
-        if matches!(workload.load, Load::Drain | Load::Paced) && workload.work.is_zero() {
-            contenders.push(Bare);
-        }
-        Self {
-            name,
-            workload,
-            contenders,
-            targets: Vec::new(),
-        }
-    }
-
-    fn beside(mut self, peers: &[Contender]) -> Self {
-        self.contenders.splice(1..1, peers.iter().copied());
-        self
-    }
-
-    fn expect(mut self, targets: &[Target]) -> Self {
-        self.targets.extend(targets);
-        self
-    }
-
-    pub fn has_peer(&self) -> bool {
-        self.contenders
-            .iter()
-            .any(|contender| matches!(contender, Strimzi | Dapr))
-    }
-}
 
 pub fn all() -> impl Iterator<Item = Row> {
     [
@@ -137,6 +99,16 @@ fn headline() -> Vec<Row> {
         Row::new("headline/100b-single", drain(SMALL, 1))
             .beside(&[Strimzi, Dapr])
             .expect(&[Rate(2.0, Dapr), FLAT_OUT_MEMORY]),
+        // As many calls in flight as Dapr has.
+        Row::new(
+            "headline/100b-single-12",
+            Workload {
+                workers: 12,
+                ..drain(SMALL, 1)
+            },
+        )
+        .beside(&[Dapr])
+        .expect(&[Rate(2.0, Dapr), FLAT_OUT_MEMORY]),
         Row::new(
             "headline/zipf-runs",
             Workload {
@@ -357,11 +329,7 @@ fn bounds() -> Vec<Row> {
 
 /// Each base runs just before what is compared with it.
 fn tenfold() -> Vec<Row> {
-    let alone = |name, workload| Row {
-        contenders: vec![Pillion],
-        ..Row::new(name, workload)
-    };
-    let over = |base, name, workload| alone(name, workload).expect(&[CpuOfRow(1.3, base)]);
+    let over = |base, name, workload| Row::alone(name, workload).expect(&[CpuOfRow(1.3, base)]);
     // Stops the clock while there is still more to fetch than the buffer holds.
     let backlog = |records| Workload {
         backlog: Some(records),
@@ -378,9 +346,9 @@ fn tenfold() -> Vec<Row> {
         "tenfold/leases-base",
     );
     vec![
-        alone(small_backlog, backlog(SMALL.records / 10)),
+        Row::alone(small_backlog, backlog(SMALL.records / 10)),
         over(small_backlog, "tenfold/backlog", backlog(SMALL.records)),
-        alone(
+        Row::alone(
             topic,
             Workload {
                 backlog: Some(SHORT.records),
@@ -403,7 +371,7 @@ fn tenfold() -> Vec<Row> {
                 ..SHORT
             }),
         ),
-        alone(few_leases, leases(50)),
+        Row::alone(few_leases, leases(50)),
         over(few_leases, "tenfold/leases", leases(500)),
     ]
 }
@@ -425,10 +393,7 @@ fn features() -> Vec<Row> {
             encoding,
             ..SMALL
         });
-        Row {
-            contenders: vec![Pillion],
-            ..Row::new(name, with("delivery.value_format", "schema", workload))
-        }
+        Row::alone(name, with("delivery.value_format", "schema", workload))
     };
     vec![
         Row::new("feature/restart", Workload::new(Load::Restart, LIVE, 100))
