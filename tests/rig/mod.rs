@@ -18,6 +18,7 @@
 
 mod api;
 mod cluster;
+mod embedded;
 mod group;
 mod headers;
 mod java;
@@ -33,6 +34,7 @@ mod wait;
 
 pub use api::{Api, Batch, Delivery, PartitionStatus, RawBatch, Refusal, Reply, Status};
 pub use cluster::{Cluster, ClusterBuilder};
+pub use embedded::Embedded;
 pub use group::{Commit, Group};
 pub use java::{cache_dir, java, java_tool};
 pub use kafka::{Kafka, unique};
