@@ -1,5 +1,6 @@
 //! The settings as types. `keys` lists them, `source` gathers their text, `read` checks it.
 
+mod file;
 mod keys;
 mod properties;
 mod read;

@@ -1,6 +1,10 @@
 //! A list of topic names and patterns.
 
 use regex_lite::Regex;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, Hir, HirKind};
+
+const NAME_BYTES_MAX: usize = 249;
 
 /// A pattern begins with `^`, and matches every topic whose name begins with a match.
 #[derive(Clone, Debug, Default)]
@@ -56,34 +60,58 @@ impl Subscription {
             || self.patterns.iter().any(|p| p.is_match(topic))
     }
 
-    /// The names, and some likely topics for each pattern.
+    /// The names, and some topics that each pattern matches.
     pub fn examples(&self) -> Vec<String> {
-        let mut examples = self.names.clone();
-        for pattern in &self.patterns {
-            let literal = pattern.as_str()[1..]
-                .replace("\\.", "\0")
-                .replace("[.]", "\0");
-            let is_literal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-' | '\0');
-            let stem = literal
-                .split(|c| !is_literal(c))
-                .next()
-                .unwrap_or_default()
-                .replace('\0', ".");
-            let guesses = ["", "a", "1", "-a", ".a", "_a"].map(|ending| format!("{stem}{ending}"));
-            examples.extend(
-                guesses
-                    .into_iter()
-                    .filter(|t| !t.is_empty() && pattern.is_match(t)),
-            );
+        let mut parser = ParserBuilder::new();
+        parser.unicode(false).utf8(false);
+        let trees = self
+            .patterns()
+            .filter_map(|text| parser.build().parse(text).ok());
+        let matching = trees
+            .flat_map(|tree| spell(&tree))
+            .map(|topic| if topic.is_empty() { "a".into() } else { topic })
+            .filter(|topic| check_name(topic).is_ok());
+        self.names.iter().cloned().chain(matching).collect()
+    }
+}
+
+/// Short texts that a pattern matches: one for each way through its alternatives, up to a limit.
+fn spell(pattern: &Hir) -> Vec<String> {
+    const WAYS_MAX: usize = 32;
+    match pattern.kind() {
+        HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Unicode(_)) => {
+            vec![String::new()]
         }
-        examples
+        HirKind::Literal(literal) => vec![String::from_utf8_lossy(&literal.0).into()],
+        HirKind::Class(Class::Bytes(class)) => {
+            let has = |byte: &u8| class.iter().any(|r| (r.start()..=r.end()).contains(byte));
+            let usual = (b'a'..=b'z').chain(b'0'..=b'9').chain(b'A'..=b'Z');
+            let first = usual.chain(*b"-._").find(has);
+            Vec::from_iter(first.map(|byte| char::from(byte).into()))
+        }
+        HirKind::Capture(group) => spell(&group.sub),
+        HirKind::Repetition(repeated) => {
+            let times = repeated.min.clamp(1, NAME_BYTES_MAX as u32) as usize;
+            let once = spell(&repeated.sub).into_iter();
+            once.filter(|text| text.len() <= NAME_BYTES_MAX)
+                .map(|text| text.repeat(times))
+                .collect()
+        }
+        HirKind::Alternation(ways) => ways.iter().flat_map(spell).take(WAYS_MAX).collect(),
+        HirKind::Concat(parts) => parts.iter().fold(vec![String::new()], |starts, part| {
+            let ends = spell(part);
+            let joined = starts
+                .iter()
+                .flat_map(|start| ends.iter().map(move |end| format!("{start}{end}")));
+            joined.take(WAYS_MAX).collect()
+        }),
     }
 }
 
 /// Kafka's rule for topic names and instance ids.
 pub fn check_name(name: &str) -> Result<(), String> {
     let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
-    if (1..=249).contains(&name.len())
+    if (1..=NAME_BYTES_MAX).contains(&name.len())
         && name.bytes().all(is_allowed)
         && !matches!(name, "." | "..")
     {

@@ -89,6 +89,11 @@ pub fn find(name: &str) -> Option<&'static Key> {
     })
 }
 
+/// The environment's name for a key.
+pub fn variable(name: &str) -> String {
+    format!("PILLION__{}", name.replace('.', "__").to_uppercase())
+}
+
 /// The known key that looks most like `name`, or that has its last word in another table.
 pub fn nearest(name: &str) -> &'static str {
     let last_word = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();

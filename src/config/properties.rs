@@ -14,6 +14,7 @@ pub fn refusal(name: &str) -> Option<&'static str> {
         "auto.offset.reset" => "could skip records after a reset; set kafka.start_from",
         "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
         "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
+        "test.mock.num.brokers" => "would replace the brokers with a pretence; remove it",
         "group.id" => "has its own key; set kafka.group",
         "group.instance.id" => "must be unique to the pod; set member.instance_id",
         "group.protocol" | "group.protocol.type" => {

@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use secrecy::SecretString;
 
 use super::keys::{self, HEADERS, PROPERTIES};
-use super::source::Raw;
+use super::source::{QUOTE_IT, Raw};
 use super::values::{self, Parsed};
 use super::*;
 use crate::subscription::check_name;
@@ -259,6 +259,7 @@ impl Reader<'_> {
     }
 
     fn topics(&mut self, name: &str) -> Subscription {
+        self.refuse_unquoted(name);
         let entries = self.list(name, values::text);
         self.mistakes
             .note(name, Subscription::parse(&entries))
@@ -281,10 +282,14 @@ impl Reader<'_> {
         self.optional(name, values::file)
     }
 
-    fn text(&mut self, name: &str) -> Option<String> {
+    fn refuse_unquoted(&mut self, name: &str) {
         if let Some(Raw::Unquoted(_)) = self.source.values.get(name) {
             self.mistakes.add(name, QUOTE_IT);
         }
+    }
+
+    fn text(&mut self, name: &str) -> Option<String> {
+        self.refuse_unquoted(name);
         let default = Some(default_of(name)).filter(|default| !default.is_empty());
         self.optional(name, values::text)
             .or(default.map(str::to_owned))
@@ -329,8 +334,6 @@ impl Reader<'_> {
         entries.collect()
     }
 }
-
-const QUOTE_IT: &str = "is text, and would not be read as written; put it in quotes";
 
 fn default_of(name: &str) -> &'static str {
     keys::find(name).expect("a listed key").default

@@ -67,7 +67,7 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         ("kafka.group", kafka.group.is_empty()),
         ("kafka.topics", kafka.topics.is_empty()),
     ] {
-        let variable = format!("PILLION__{}", key.replace('.', "__").to_uppercase());
+        let variable = keys::variable(key);
         mistakes.require(
             !is_missing,
             key,
@@ -140,7 +140,7 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
 }
 
 /// Settings that mean nothing without another.
-const NEEDS: [(&str, &str); 15] = [
+const NEEDS: &[(&str, &str)] = &[
     ("kafka.tls.cert_file", "kafka.tls.key_file"),
     ("kafka.tls.key_file", "kafka.tls.cert_file"),
     ("kafka.sasl.username", "kafka.sasl.mechanism"),
@@ -154,6 +154,7 @@ const NEEDS: [(&str, &str); 15] = [
     ("kafka.sasl.client_secret_file", "kafka.sasl.token_url"),
     ("kafka.sasl.token_ca_file", "kafka.sasl.token_url"),
     ("kafka.sasl.extensions", "kafka.sasl.mechanism"),
+    ("kafka.sasl.scope", "kafka.sasl.token_url"),
     ("schema_registry.username", "schema_registry.password_file"),
     ("schema_registry.password_file", "schema_registry.username"),
 ];

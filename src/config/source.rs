@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
-use std::io::Read;
 use std::path::Path;
 
-use config::{Environment, File, FileFormat, Source as _, Value, ValueKind};
+use config::{Environment, Source as _, Value, ValueKind};
 
 use super::keys::{self, HEADERS, KEYS, PROPERTIES};
 use super::{Mistakes, properties};
 
-const FILE_BYTES_MAX: u64 = 1 << 20;
+pub(super) const QUOTE_IT: &str = "is text, and would not be read as written; put it in quotes";
 
 #[derive(Default)]
 pub struct Source {
@@ -44,8 +43,8 @@ impl Source {
             ..Self::default()
         };
         if let Some(path) = file {
-            let table =
-                parse_file(path).map_err(|cause| Mistakes::one(&path.to_string_lossy(), cause))?;
+            let table = super::file::parse(path)
+                .map_err(|cause| Mistakes::one(&path.to_string_lossy(), cause))?;
             table
                 .into_iter()
                 .for_each(|(name, value)| source.flatten(&name, value));
@@ -64,6 +63,7 @@ impl Source {
                 .values
                 .insert(key_of_variable(name), Raw::Text(value.to_string()));
         }
+        source.note_misspelt_variables();
         // An empty variable, as templates leave behind, means the default.
         source
             .values
@@ -119,10 +119,36 @@ impl Source {
         lines
     }
 
+    /// `PILLION_DELIVERY_LEASE` would be passed over in silence. Only names that spell a key are
+    /// mistakes, since Kubernetes sets `PILLION_PORT` and the like for a Service of that name.
+    fn note_misspelt_variables(&mut self) {
+        let words = |name: &str| name.replace('_', "").to_uppercase();
+        for (name, _) in std::env::vars_os() {
+            let name = name.to_string_lossy();
+            if name.to_uppercase().starts_with("PILLION__") {
+                continue;
+            }
+            let mut variables = KEYS.iter().map(|key| keys::variable(key.name));
+            if let Some(meant) = variables.find(|variable| words(variable) == words(&name)) {
+                self.mistakes
+                    .add(&name, format!("needs double underscores; write {meant}"));
+            }
+        }
+    }
+
     fn flatten(&mut self, name: &str, value: Value) {
         let name = name.trim().to_lowercase();
+        let is_text = |item: &Value| matches!(item.kind, ValueKind::String(_));
         let raw = match value.kind {
             ValueKind::Nil => return,
+            // YAML reads a bare `{pod}` as a table.
+            ValueKind::Table(_) if KEYS.iter().any(|key| key.name == name) => {
+                let remedy = "takes a value, not a table; put text that has braces in quotes";
+                return self.mistakes.add(&name, remedy);
+            }
+            ValueKind::Array(items) if name.ends_with(".topics") && !items.iter().all(is_text) => {
+                return self.mistakes.add(&name, QUOTE_IT);
+            }
             ValueKind::Table(table) => {
                 return table
                     .into_iter()
@@ -162,42 +188,4 @@ fn key_of_variable(name: String) -> String {
         (_, Some(header)) => HEADERS.to_owned() + &header.replace('_', "-"),
         _ => name,
     }
-}
-
-fn parse_file(path: &Path) -> Result<config::Map<String, Value>, String> {
-    let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-    let format = match extension.to_str() {
-        Some("toml") => FileFormat::Toml,
-        Some("yaml" | "yml") => FileFormat::Yaml,
-        _ => {
-            return Err(
-                "name the file *.toml, *.yaml or *.yml, so that its format is known".into(),
-            );
-        }
-    };
-    let mut bytes = Vec::new();
-    let read = std::fs::File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| format!("cannot be read: {error}"))? as u64 > FILE_BYTES_MAX {
-        return Err("is larger than 1 MiB; is it the right file?".into());
-    }
-    let text = String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    let text = text.ok_or("is not UTF-8 text; save it as UTF-8")?;
-    File::from_str(text.trim_start_matches('\u{feff}'), format)
-        .collect()
-        .map_err(|error| {
-            // The parser quotes the faulty line in a gutter, and that line may hold a password.
-            let is_quote = |line: &&str| {
-                line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit())
-                    .starts_with('|')
-            };
-            let error = error.to_string();
-            error
-                .lines()
-                .filter(|line| !line.is_empty() && !is_quote(line))
-                .collect::<Vec<_>>()
-                .join(": ")
-        })
 }
