@@ -20,7 +20,7 @@ use axum::routing::get;
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
-use utoipa::openapi::{InfoBuilder, OpenApiBuilder};
+use utoipa::openapi::{InfoBuilder, OpenApi, OpenApiBuilder, RefOr, Required};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -76,6 +76,7 @@ fn routes() -> OpenApiRouter<Arc<Api>> {
 pub fn openapi() -> String {
     let mut document = routes().into_openapi();
     error::document(&mut document);
+    allow_empty_bodies(&mut document);
     let token = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
     document
         .components
@@ -87,6 +88,17 @@ pub fn openapi() -> String {
         SecurityRequirement::new("token", [""; 0]),
     ]);
     document.to_pretty_json().expect("plain data") + "\n"
+}
+
+/// These calls have no required field, and an empty body means `{}`.
+fn allow_empty_bodies(document: &mut OpenApi) {
+    for path in ["/v1/receive", "/v1/pause", "/v1/resume", "/v1/leave"] {
+        let call = document.paths.paths.get_mut(path);
+        let body = call.and_then(|call| call.post.as_mut()?.request_body.as_mut());
+        if let Some(RefOr::T(body)) = body {
+            body.required = Some(Required::False);
+        }
+    }
 }
 
 pub(crate) fn router(api: Api) -> std::io::Result<Router> {
@@ -165,8 +177,9 @@ impl Gate {
             .and_then(|value| value.as_bytes().split_at_checked(7));
         let is_right = given.is_some_and(|(scheme, given)| {
             scheme.eq_ignore_ascii_case(b"Bearer ")
+                // HTTP drops the spaces round a header's value, so a token's could never be sent.
                 && given
-                    .ct_eq(token.current().expose_secret().as_bytes())
+                    .ct_eq(token.current().expose_secret().trim().as_bytes())
                     .into()
         });
         let remedy = "send the token in api.token_file as `Authorization: Bearer TOKEN`";

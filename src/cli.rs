@@ -9,6 +9,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
 use crate::config::{Config, Listen, Log, Mistakes, Source};
@@ -24,7 +25,8 @@ struct Arguments {
         short,
         global = true,
         value_name = "FILE",
-        env = "PILLION_CONFIG"
+        env = "PILLION_CONFIG",
+        value_parser = OsStringValueParser::new().map(PathBuf::from)
     )]
     config: Option<PathBuf>,
     #[command(subcommand)]
@@ -72,7 +74,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(arguments: Arguments) -> anyhow::Result<()> {
-    let source = Source::gather(arguments.config.as_deref())?;
+    // A template may leave the variable behind, empty.
+    let file = arguments.config.filter(|path| !path.as_os_str().is_empty());
+    let source = Source::gather(file.as_deref())?;
     match arguments.command {
         Command::Run => serve(source.read(kafka::check_property)?, |_, _| ()),
         Command::Demo => demo::run(source),
@@ -86,6 +90,8 @@ fn execute(arguments: Arguments) -> anyhow::Result<()> {
 
 fn serve(config: Config, on_listening: impl FnOnce(&Listen, &Listen)) -> anyhow::Result<()> {
     start_logging(&config.log);
+    // Each waiting receive holds a socket, and at the usual soft limit of 1,024 probes would fail.
+    rlimit::increase_nofile_limit(u64::MAX)?;
     // One thread: a pod with no CPU limit sees every core of its node.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -7,7 +7,7 @@ use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Body as _;
-use serde::de::{self, DeserializeOwned, Unexpected, Visitor};
+use serde::de::{self, DeserializeOwned, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
 use utoipa::openapi::{KnownFormat, SchemaFormat};
@@ -31,25 +31,31 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 }
 
 pub async fn read(request: Request) -> Result<Bytes, ApiError> {
-    let too_large = || {
-        ApiError::new(
-            Code::BodyTooLarge,
-            "the body is larger than 8 MiB; split it over several calls",
-        )
-    };
-    let body = request.into_body();
+    let mut body = request.into_body();
     if body.size_hint().lower() > BYTES_MAX as u64 {
-        return Err(too_large());
+        return Err(too_large(body));
     }
-    match tokio::time::timeout(ARRIVAL_TIMEOUT, Limited::new(body, BYTES_MAX).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+    let whole = Limited::new(&mut body, BYTES_MAX).collect();
+    match tokio::time::timeout(ARRIVAL_TIMEOUT, whole).await {
+        Ok(Ok(whole)) => Ok(whole.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body)),
         Ok(Err(_)) => Err(bad_request("the body was cut short; send it again")),
         Err(_) => Err(ApiError::new(
             Code::BodyTimeout,
             "the body did not arrive within 30 s; check its Content-Length",
         )),
     }
+}
+
+/// Most clients write the whole body before they read, and would see a reset instead of the reply
+/// if the connection closed now. So the rest is thrown away as it comes.
+fn too_large(mut rest: axum::body::Body) -> ApiError {
+    let discard = async move { while let Some(Ok(_)) = rest.frame().await {} };
+    tokio::spawn(tokio::time::timeout(ARRIVAL_TIMEOUT, discard));
+    ApiError::new(
+        Code::BodyTooLarge,
+        "the body is larger than 8 MiB; split it over several calls",
+    )
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {
@@ -83,15 +89,15 @@ pub fn bad_request(message: impl Into<String>) -> ApiError {
 
 /// A whole number within limits, which its schema states too.
 #[derive(Clone, Copy)]
-pub struct Bounded<const MIN: u64, const MAX: u64>(pub u64);
+pub struct Bounded<const MIN: i64, const MAX: i64>(pub i64);
 
-impl<const MIN: u64, const MAX: u64> Bounded<MIN, MAX> {
+impl<const MIN: i64, const MAX: i64> Bounded<MIN, MAX> {
     pub fn count(self) -> usize {
         self.0 as usize
     }
 
     pub fn millis(self) -> Duration {
-        Duration::from_millis(self.0)
+        Duration::from_millis(self.0 as u64)
     }
 
     pub fn required() -> Object {
@@ -109,13 +115,13 @@ impl<const MIN: u64, const MAX: u64> Bounded<MIN, MAX> {
     }
 }
 
-impl<'de, const MIN: u64, const MAX: u64> Deserialize<'de> for Bounded<MIN, MAX> {
+impl<'de, const MIN: i64, const MAX: i64> Deserialize<'de> for Bounded<MIN, MAX> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_u64(Self(MIN))
+        deserializer.deserialize_i64(Self(MIN))
     }
 }
 
-impl<const MIN: u64, const MAX: u64> Visitor<'_> for Bounded<MIN, MAX> {
+impl<const MIN: i64, const MAX: i64> Visitor<'_> for Bounded<MIN, MAX> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -123,16 +129,23 @@ impl<const MIN: u64, const MAX: u64> Visitor<'_> for Bounded<MIN, MAX> {
     }
 
     fn visit_u64<E: de::Error>(self, number: u64) -> Result<Self, E> {
+        match i64::try_from(number) {
+            Ok(number) => self.visit_i64(number),
+            Err(_) => Err(E::invalid_value(Unexpected::Unsigned(number), &self)),
+        }
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Self, E> {
         let is_within = (MIN..=MAX).contains(&number);
         is_within
             .then_some(Self(number))
-            .ok_or_else(|| E::invalid_value(Unexpected::Unsigned(number), &self))
+            .ok_or_else(|| E::invalid_value(Unexpected::Signed(number), &self))
     }
 
     /// Some languages write 30000 as 30000.0.
     fn visit_f64<E: de::Error>(self, number: f64) -> Result<Self, E> {
-        match number >= 0.0 && number.fract() == 0.0 && number < 2f64.powi(53) {
-            true => self.visit_u64(number as u64),
+        match number.fract() == 0.0 && number.abs() < 2f64.powi(53) {
+            true => self.visit_i64(number as i64),
             false => Err(E::invalid_value(Unexpected::Float(number), &self)),
         }
     }
@@ -158,8 +171,22 @@ impl Receipts {
 
 impl<'de> Deserialize<'de> for Receipts {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::<One>::deserialize(deserializer)
-            .map(|all| Self(all.into_iter().map(|one| one.0).collect()))
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Receipts {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of receipts, even for one")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(One(receipt)) = list.next_element()? {
+            self.0.push(receipt);
+        }
+        Ok(self)
     }
 }
 

@@ -16,7 +16,7 @@ use crate::hub::CommitWatch;
 use crate::kafka::{CommandError, Seek, SeekTarget};
 use crate::record::PartitionId;
 
-/// Neither field means everything, later assignments too.
+/// Neither field means everything, later assignments too. `partition` needs `topic`.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Scope {
@@ -157,7 +157,7 @@ pub async fn skip(
 ) -> Result<Json<Skipped>, ApiError> {
     check_subscribed(&api, &request.topic)?;
     let id = PartitionId::new(&request.topic, request.partition.0 as i32);
-    let offset = request.offset.0 as i64;
+    let offset = request.offset.0;
     let letter = api
         .hub
         .with(|engine, _| engine.find_to_skip(&id, offset))
@@ -271,7 +271,7 @@ fn parse_target(to: &serde_json::Value) -> Option<SeekTarget> {
     match to.as_str() {
         None => Offset::deserialize(to)
             .ok()
-            .map(|offset| SeekTarget::Offset(offset.0 as i64)),
+            .map(|offset| SeekTarget::Offset(offset.0)),
         Some("earliest") => Some(SeekTarget::Earliest),
         Some("latest") => Some(SeekTarget::Latest),
         Some(time) => time

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::body::{self, bad_request};
+use super::body::{self, Bounded, bad_request};
 use super::error::{ApiError, Code};
-use super::shapes::{Encoding, Header, Offset, PartitionNumber};
+use super::shapes::{Encoding, Header, PartitionNumber};
 use super::{Api, Shared};
 use crate::codec::{decode_base64, decode_field};
 use crate::config::RECORDS_MAX;
@@ -19,6 +19,9 @@ use crate::kafka::{Outgoing, SendError};
 use crate::metrics::UNLABELLED;
 use crate::record::{self, Record};
 use crate::subscription::check_name;
+
+/// A record with no timestamp is received with -1, and is produced with the time of the call.
+type Timestamp = Bounded<-1, { i64::MAX }>;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,8 +40,8 @@ pub struct NewRecord<'a> {
     topic: Cow<'a, str>,
     #[schema(schema_with = PartitionNumber::optional)]
     partition: Option<PartitionNumber>,
-    #[schema(schema_with = Offset::optional)]
-    timestamp: Option<Offset>,
+    #[schema(schema_with = Timestamp::optional)]
+    timestamp: Option<Timestamp>,
     /// In `delivery.key_format`.
     #[schema(value_type = Value, required = false)]
     key: Option<&'a RawValue>,
@@ -189,7 +192,7 @@ fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record,
         name,
         value: value.as_deref(),
     });
-    let timestamp = new.timestamp.map_or(0, |timestamp| timestamp.0 as i64);
+    let timestamp = new.timestamp.map_or(0, |timestamp| timestamp.0.max(0));
     Ok(Record::pack(
         scratch,
         timestamp,

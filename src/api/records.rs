@@ -22,11 +22,11 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 /// A reason is kept with its record, shown in status and written into a header.
 const REASON_BYTES_MAX: usize = 512;
 
-type Count = Bounded<1, RECORDS_MAX>;
+type Count = Bounded<1, { RECORDS_MAX as i64 }>;
 type ByteCount = Bounded<1, { 1 << 30 }>;
 type WaitMs = Bounded<0, 300_000>;
-type LeaseMs = Bounded<1, { DELAY_MAX.as_millis() as u64 }>;
-type DelayMs = Bounded<0, { DELAY_MAX.as_millis() as u64 }>;
+type LeaseMs = Bounded<1, { DELAY_MAX.as_millis() as i64 }>;
+type DelayMs = Bounded<0, { DELAY_MAX.as_millis() as i64 }>;
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -97,7 +97,8 @@ pub struct Answered {
 ///
 /// Acks the receipts in `ack`, then waits up to `wait_ms` (20,000) for `min_records` (1) and returns
 /// at most `max_records`, `max_per_lane` of one lane and `max_bytes` (4 MiB). The app has `lease_ms`
-/// to answer. The other defaults come from the `delivery` settings.
+/// to answer. The other defaults come from the `delivery` settings. `min_records` may not be above
+/// `max_records`.
 #[utoipa::path(post, path = "/v1/receive", tag = "records", request_body = ReceiveRequest, responses(
     (status = 200, description = "A batch, empty if nothing was ready in time.", body = Batch),
     (status = 503, description = "Stopping. `ack` has been applied.", body = ApiError),

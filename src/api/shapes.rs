@@ -7,8 +7,8 @@ use super::body::Bounded;
 use crate::engine::Refused;
 use crate::record::PartitionId;
 
-pub type PartitionNumber = Bounded<0, { i32::MAX as u64 }>;
-pub type Offset = Bounded<0, { i64::MAX as u64 }>;
+pub type PartitionNumber = Bounded<0, { i32::MAX as i64 }>;
+pub type Offset = Bounded<0, { i64::MAX }>;
 
 #[derive(Serialize, ToSchema)]
 pub struct RefusedReceipt {

@@ -1,6 +1,7 @@
 //! The operator's calls as subcommands, for hooks and `kubectl exec` in an image with no shell.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use clap::{Args, Subcommand};
@@ -12,6 +13,9 @@ use serde_json::{Value, json};
 use super::{print, printable};
 use crate::config::{Api, Listen};
 use crate::secret;
+
+/// A frozen sidecar still accepts connections.
+const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum Call {
@@ -134,7 +138,8 @@ impl Client {
     }
 
     pub fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
-        self.send(self.http.get(format!("{}{path}", self.base)))
+        let request = self.http.get(format!("{}{path}", self.base));
+        self.send(request.timeout(LOOK_TIMEOUT))
     }
 
     fn send<T: DeserializeOwned>(&self, mut request: RequestBuilder) -> anyhow::Result<T> {
