@@ -9,9 +9,9 @@ KAFKA_TEST_THREADS ?= 4
 # Every tracked shell script, whatever its name.
 SCRIPTS = $(shell git grep -lE '^(\#!.*sh$$|\# shellcheck shell=)' -- ':!*.md' ':!*.rs')
 
-.PHONY: test packages lint test-quick test-kafka test-deploy bench soak e2e
+.PHONY: test packages lint lint-examples test-quick test-kafka test-examples test-openapi test-deploy bench soak e2e
 
-test: packages lint test-quick test-kafka test-deploy
+test: packages lint lint-examples test-quick test-kafka test-examples test-openapi test-deploy
 
 packages:
 	@.ci/packages
@@ -26,12 +26,21 @@ lint:
 	ruff check --no-cache; \
 	ruff format --no-cache --check
 
+lint-examples:
+	tests/examples/lint
+
 # Needs no Java and no network.
 test-quick:
 	cargo test --locked
 
 test-kafka:
 	cargo test --locked --test kafka -- --test-threads $(KAFKA_TEST_THREADS)
+
+test-examples:
+	cargo test --locked --test examples
+
+test-openapi:
+	tests/openapi/run
 
 test-deploy:
 	deploy/check

@@ -23,3 +23,4 @@ mod push;
 mod runbook;
 #[cfg(feature = "schema")]
 mod schema;
+mod slow_requests;

@@ -1,0 +1,152 @@
+//! What a push carries, and what each reply to it means.
+
+use std::net::TcpListener;
+
+use serde_json::Value;
+
+use crate::rig::{Embedded, Record, Scratch, Settings, wait_for, wait_for_eq};
+use crate::wire::{Connection, Message};
+
+const TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+
+/// An app that the test answers for, one push at a time.
+struct App(TcpListener);
+
+impl App {
+    fn listen() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        listener.set_nonblocking(true).unwrap();
+        Self(listener)
+    }
+
+    fn url(&self) -> String {
+        format!("http://{}/records?from=kafka", self.0.local_addr().unwrap())
+    }
+
+    fn sidecar(&self, broker: &Embedded) -> Settings {
+        (broker.sidecar().set("push.url", self.url()))
+            .set("push.concurrency", 1)
+            .set("retry.min_delay", "0s")
+    }
+
+    /// Takes the next push. `reply` is a status, and may go on with header lines.
+    fn answer(&self, reply: &str) -> Message {
+        let mut connection = Connection::over(wait_for("a push", || self.0.accept().ok()).0);
+        let push = connection.read();
+        connection.write(format!(
+            "HTTP/1.1 {reply}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
+        ));
+        push
+    }
+
+    fn was_called(&self) -> bool {
+        self.0.accept().is_ok()
+    }
+}
+
+fn records(push: &Message) -> Vec<Value> {
+    let batch: Value = serde_json::from_str(&push.body).unwrap();
+    batch["records"].as_array().unwrap().clone()
+}
+
+#[test]
+fn a_push_carries_the_configured_headers_and_the_current_token() {
+    let (broker, app, scratch) = (Embedded::with_backlog(1), App::listen(), Scratch::create());
+    let token = scratch.write("token", "first\n");
+    let _sidecar = (app.sidecar(&broker).set("push.token_file", token.display()))
+        .set("push.headers.x_api_key", "Open Sesame")
+        .start();
+
+    let push = app.answer("500");
+    assert_eq!(push.first_line, "POST /records?from=kafka HTTP/1.1");
+    assert_eq!(push.headers["content-type"], "application/json");
+    assert_eq!(push.headers["x-api-key"], "Open Sesame");
+    assert_eq!(push.headers["authorization"], "Bearer first");
+    assert_eq!(records(&push)[0]["key"], "key-0");
+
+    scratch.write("token", "second\n");
+    wait_for_eq("the new token", "Bearer second", || {
+        app.answer("503").headers["authorization"].clone()
+    });
+    app.answer("204");
+    broker.wait_for_committed(&[1]);
+}
+
+#[test]
+fn traceparent_is_passed_on_only_when_valid() {
+    let (broker, app) = (Embedded::start(1), App::listen());
+    let values = [
+        TRACEPARENT.to_owned(),
+        TRACEPARENT.to_uppercase(),
+        TRACEPARENT.replace("00f067aa0ba902b7", "0000000000000000"),
+        format!("{TRACEPARENT}\r\nX-Extra: 1"),
+        String::new(),
+    ];
+    let traced = |value| Record::new("one", "lane").header("traceparent", value);
+    broker.topic.produce(values.iter().map(traced));
+    let _sidecar = app.sidecar(&broker).start();
+
+    let passed = values.map(|_| app.answer("200").headers.remove("traceparent"));
+    assert_eq!(passed, [Some(TRACEPARENT.into()), None, None, None, None]);
+}
+
+#[test]
+fn a_push_of_several_records_has_no_traceparent() {
+    let (broker, app) = (Embedded::start(1), App::listen());
+    let traced = Record::default().header("traceparent", TRACEPARENT);
+    broker.topic.produce(vec![traced; 2]);
+    let _sidecar = app.sidecar(&broker).set("push.max_records", 2).start();
+
+    let push = wait_for("a push of both", || {
+        Some(app.answer("503")).filter(|push| records(push).len() == 2)
+    });
+    assert_eq!(push.headers.get("traceparent"), None);
+}
+
+#[test]
+fn a_push_follows_no_redirect_and_uses_no_proxy() {
+    let (broker, app, elsewhere) = (Embedded::with_backlog(1), App::listen(), App::listen());
+    let proxy = format!("http://{}", elsewhere.0.local_addr().unwrap());
+    let variables = ["http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"].iter();
+    let settings = variables.fold(app.sidecar(&broker), |all, name| all.env(name, &proxy));
+    let sidecar = settings.start();
+
+    app.answer(&format!("307 Moved\r\nLocation: {}", elsewhere.url()));
+    assert_eq!(records(&app.answer("200"))[0]["attempt"], 2);
+    broker.wait_for_committed(&[1]);
+    sidecar.cli(&["status"]).ok();
+    assert!(!elsewhere.was_called());
+}
+
+#[test]
+fn a_status_means_unavailable_a_failure_or_a_rejection() {
+    let (broker, app) = (Embedded::start(1), App::listen());
+    broker.topic.produce(vec![Record::new("one", "lane"); 11]);
+    let sidecar = (app.sidecar(&broker).set("dead_letter.topic", "dlq"))
+        .set("dead_letter.max_failures", 2)
+        .set("push.reject_statuses", "404, 422")
+        .start();
+
+    // Each record's replies, up to the one that settles it.
+    let unavailable = ["301", "401", "403", "429", "502", "503"].map(|status| vec![status, "200"]);
+    let others = [
+        vec!["500", "200"],
+        vec!["400", "504"],
+        vec!["422"],
+        vec!["404"],
+        vec!["202"],
+    ];
+    for (offset, replies) in unavailable.iter().chain(&others).enumerate() {
+        for reply in replies {
+            assert_eq!(records(&app.answer(reply))[0]["offset"], offset, "{reply}");
+        }
+    }
+    broker.wait_for_committed(&[11]);
+    let cause = [("cause", "unavailable")];
+    assert_eq!(sidecar.metric("pillion_records_retried_total", &cause), 6.0);
+    let letters = broker.topic.kafka.topic_named("dlq").read();
+    let origins = letters
+        .iter()
+        .map(|l| l.record.header_text("pillion.offset"));
+    assert_eq!(Vec::from_iter(origins.flatten()), ["7", "8", "9"]);
+}
