@@ -72,7 +72,7 @@ fn kind_of(pod: &str) -> Kind<'_> {
     };
     let is_generated = |text: &str| text.chars().all(|c| GENERATED.contains(c));
     // A name of the greatest length is cut short to fit its five random characters.
-    let is_cut = pod.len() == 63 && suffix.len() > 5 && is_generated(suffix);
+    let is_cut = pod.len() == 63 && suffix.len() > 5 && pod.get(58..).is_some_and(is_generated);
     let follows_hash = set
         .rsplit_once('-')
         .is_some_and(|(_, hash)| hash.len() >= 6 && is_generated(hash));
@@ -141,6 +141,7 @@ mod tests {
     #[test]
     fn a_name_tells_which_controller_made_the_pod() {
         let cut = format!("{}-5d4f8cx2k4q", "a".repeat(51));
+        let cut_before_the_hash = format!("shop-{}x2k4q", "a".repeat(53));
         for (pod, kind) in [
             (
                 "billing-0",
@@ -160,6 +161,7 @@ mod tests {
             ("billing-5d4f8c7b9-24567", Kind::Generated),
             ("billing-x2k4q", Kind::Generated),
             (&cut, Kind::Generated),
+            (&cut_before_the_hash, Kind::Generated),
             ("laptop", Kind::Other),
             ("build-agent", Kind::Other),
         ] {
