@@ -27,7 +27,7 @@ roll the pods when they change, and are seen by `kubectl exec ... pillion status
     {{- include "pillion.setting" (list (append $path $name) $inner) }}
   {{- end }}
 {{- else if not (kindIs "invalid" $value) }}
-  {{- if regexMatch `\.(password|client_secret|secret|key\.pem)$` $key }}
+  {{- if regexMatch `(?i)\.(password|secret|key\.pem|authorization)$` $key }}
     {{- fail (printf "`config.%s` would show in the pod spec: mount it with `secrets` and name the file, or use `env` with a secretKeyRef" $key) }}
   {{- end }}
   {{- $texts := list }}
