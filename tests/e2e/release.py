@@ -43,16 +43,11 @@ class Cluster:
     sidecar_image: str
     harness_image: str
 
+    def kubectl_command(self, *args: str) -> list[str]:
+        return ["kubectl", "--context", self.context, "-n", self.namespace, *args]
+
     def kubectl(self, *args: str, stdin: str = "") -> str:
-        return run(
-            "kubectl",
-            "--context",
-            self.context,
-            "-n",
-            self.namespace,
-            *args,
-            stdin=stdin,
-        )
+        return run(*self.kubectl_command(*args), stdin=stdin)
 
     def helm(self, *args: str, stdin: str = "") -> str:
         return run(
@@ -122,6 +117,19 @@ class Cluster:
 
     def broker_log(self) -> str:
         return self.kubectl("logs", "harness", "-c=kafka")
+
+    def last_words(self, pod: str, change: Callable[[], object]) -> str:
+        """The log of the sidecar in `pod`, which `change` stops."""
+        command = self.kubectl_command("logs", "--follow", pod, "-c=pillion")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as follower:
+            try:
+                # The log goes with the pod, so be attached first.
+                assert follower.stdout
+                follower.stdout.readline()
+                change()
+                return follower.communicate(timeout=PATIENCE_SECONDS)[0]
+            finally:
+                follower.kill()
 
     def diagnosis(self) -> str:
         logs = [

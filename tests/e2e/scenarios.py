@@ -153,6 +153,48 @@ def force_delete(run: Run) -> None:
     )
 
 
+def stay_or_leave(run: Run) -> None:
+    def check(case: str, pod: str, command: str, *words: str) -> None:
+        log = run.cluster.last_words(pod, lambda: run.cluster.kubectl(*command.split()))
+        lines = [line for line in log.splitlines() if " the group" in line]
+        said = any(all(word in line for word in words) for line in lines)
+        run.expect(f"{case}: {', '.join(words)}{'' if said else log}", said)
+
+    def changes() -> None:
+        leaving = "leaving the group"
+        run.cluster.kubectl("delete", "rolebinding/billing-pillion")
+        check(
+            "no access",
+            "billing-0",
+            "delete pod/billing-0",
+            "staying in the group",
+            "403",
+        )
+        run.install()
+        run.settle()
+
+        shift = 'patch statefulset/billing -p={"spec":{"ordinals":{"start":1}}}'
+        check("ordinals start above it", "billing-0", shift, leaving)
+        run.settle()
+
+        check(
+            "scaled to 0",
+            "billing-1",
+            "scale statefulset/billing --replicas=0",
+            leaving,
+        )
+        wait_until("every pod is gone", lambda: not run.cluster.pods())
+        run.cluster.kubectl("scale", "statefulset/billing", "--replicas=3")
+        run.settle()
+
+        check("StatefulSet deleted", "billing-1", "delete statefulset/billing", leaving)
+        wait_until("every pod is gone", lambda: not run.cluster.pods())
+        run.install()
+
+    outcome = run.observe("Stay or leave, by what the Kubernetes API says", changes)
+    run.expect("0 duplicates", outcome.duplicates == 0)
+
+
 def play(run: Run) -> None:
     run.cluster.start_harness()
     installation(run)
@@ -160,6 +202,7 @@ def play(run: Run) -> None:
     scale_down(run)
     scale_up(run)
     force_delete(run)
+    stay_or_leave(run)
 
     run.install(native=False)
     run.settle()
