@@ -44,6 +44,7 @@ test-openapi:
 
 test-deploy:
 	deploy/check
+	PATH=$$(deploy/install-tools); cargo test --locked --test monitoring -- --ignored
 
 # ROWS narrows it, as in `make bench ROWS=headline`.
 bench:
