@@ -50,5 +50,9 @@ test-deploy:
 bench:
 	cargo bench --locked --bench compare -- $(ROWS)
 
+# The fault run, for longer. PILLION_SOAK_SEED replays a schedule.
+soak:
+	PILLION_SOAK_SECONDS=$${PILLION_SOAK_SECONDS:-1800} cargo test --locked --test kafka membership::faults -- --nocapture
+
 e2e:
 	tests/e2e/run

@@ -110,3 +110,35 @@ fn is_misassigned(group: &Group, instance_id: &str, subscribed: &[PartitionId]) 
     let is_ours_to_read = |id| subscribed.contains(id);
     Some(!subscribed.is_subset(&assigned) || !seat.partitions.iter().all(is_ours_to_read))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::group::Seat;
+    use super::*;
+
+    fn orders(numbers: &[i32]) -> Vec<PartitionId> {
+        let id = |&number| PartitionId::new("orders", number);
+        numbers.iter().map(id).collect()
+    }
+
+    #[test]
+    fn only_a_stable_group_with_our_seat_shows_whether_it_is_misassigned() {
+        let seat = |instance_id, numbers| Seat {
+            member_id: format!("{instance_id}-0e5c2a52-6f0b-4d0e-9d55-3b1f6f1c7a10"),
+            topics: ["orders".into()].into(),
+            partitions: orders(numbers),
+        };
+        let mut group = Group {
+            state: "Stable".into(),
+            assignor: "range".into(),
+            members: vec![seat("app-10", &[0]), seat("app-2", &[1])],
+        };
+        let check = |group: &Group, id, numbers| is_misassigned(group, id, &orders(numbers));
+        assert_eq!(check(&group, "app-2", &[0, 1]), Some(false));
+        assert_eq!(check(&group, "app-2", &[0, 1, 2]), Some(true));
+        assert_eq!(check(&group, "app-2", &[0]), Some(true));
+        assert_eq!(check(&group, "app-1", &[0, 1, 2]), None);
+        group.state = "PreparingRebalance".into();
+        assert_eq!(check(&group, "app-2", &[0, 1, 2]), None);
+    }
+}

@@ -267,11 +267,18 @@ fn join(member: &mut Member<'_>) -> KafkaResult<bool> {
         protocol = kafka.protocol.name(),
         "joining the group"
     );
+    report_missing_topics(member, &partitions);
+    Ok(true)
+}
+
+/// Under KIP-848 librdkafka would wait for them without a word.
+fn report_missing_topics(member: &mut Member<'_>, partitions: &[PartitionId]) {
+    let topics = &member.shared.config.kafka.topics;
     let exists = |topic: &&str| partitions.iter().any(|id| *id.topic == **topic);
-    let names = kafka.topics.names().iter().map(String::as_str);
+    let names = topics.names().iter().map(String::as_str);
     let mut missing: Vec<_> = names.filter(|name| !exists(name)).collect();
     if partitions.is_empty() {
-        missing.extend(kafka.topics.patterns());
+        missing.extend(topics.patterns());
     }
     if !missing.is_empty() {
         member.report(format!(
@@ -279,5 +286,4 @@ fn join(member: &mut Member<'_>) -> KafkaResult<bool> {
             missing.join(", ")
         ));
     }
-    Ok(true)
 }

@@ -1,7 +1,7 @@
-//! Members that the group will not have: a second holder of an id, or another assignor.
+//! Members that the group will not have: a second holder of an id, another assignor, one too many.
 
 use super::fleet::{LONG_SESSION, Protocol, QUIET, SHORT_SESSION, count};
-use crate::rig::{Kafka, Sidecar, holds_for, wait_for};
+use crate::rig::{Cluster, Kafka, Sidecar, holds_for, wait_for};
 
 for_each_protocol!(of_two_holders_of_one_id_one_waits_until_the_other_is_gone);
 
@@ -72,6 +72,24 @@ fn a_group_with_another_assignor_is_refused_with_the_setting_to_change() {
     newcomer.wait_until_ready();
     topic.produce(topic.numbered(4));
     newcomer.consume(4);
+}
+
+#[test]
+fn a_client_that_fails_is_unready_and_rebuilt_until_the_cause_is_gone() {
+    let cluster = Cluster::builder()
+        .property("group.consumer.max.size", 1)
+        .start();
+    let topic = cluster.topic(1);
+    let member = Protocol::Kip848.member(&topic.group(), SHORT_SESSION);
+    let mut resident = member.clone().start();
+    let mut newcomer = member.pod("app-1").spawn();
+    wait_for_refusal(&newcomer, "maximum size");
+    assert_eq!(count(&newcomer, "member_fenced"), 0);
+
+    resident.stop();
+    newcomer.wait_until_ready();
+    topic.produce(topic.numbered(1));
+    newcomer.consume(1);
 }
 
 /// Waits until both the log and a failing readiness probe have `text`; returns the probe's reason.
