@@ -12,6 +12,7 @@ mod errors;
 mod ffi;
 mod group;
 mod handover;
+mod inspect;
 mod member;
 mod offsets;
 mod producer;
@@ -32,6 +33,7 @@ use tokio::sync::oneshot;
 
 pub use self::dead_letters::DeadLetters;
 pub use self::embedded::EmbeddedBroker;
+pub use self::inspect::{Verdict, inspect};
 pub use self::producer::{Outgoing, Producer, SendError};
 pub use self::properties::check_property;
 pub use self::security::Security;

@@ -18,6 +18,10 @@ pub fn read(path: &Path) -> io::Result<SecretString> {
             io::ErrorKind::InvalidData,
             "the file is empty",
         )),
+        secret if secret.contains('\0') => Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "the file is not UTF-8 text",
+        )),
         secret => Ok(secret.into()),
     }
 }

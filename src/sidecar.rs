@@ -36,7 +36,10 @@ pub async fn run(
     let hub = Arc::new(Hub::new(&config));
     let metrics = Arc::new(Metrics::new(config.kafka.topics.names()));
     let lender = Arc::new(Lender::new(&config, hub.clone(), metrics.clone())?);
-    let security = Arc::new(Security::new(config.clone())?);
+    let security = Security::start(config.clone())?;
+    for weakness in security.weaknesses() {
+        tracing::warn!("{weakness}");
+    }
 
     // Bind before joining: a second copy started by mistake must fail before it fences the first.
     let (api_listener, api_address) = Listener::bind("api", &config.api.listen)?;

@@ -1,8 +1,10 @@
 //! `pillion check`.
 
-use super::print;
+use anyhow::ensure;
+
+use super::{print, printable};
 use crate::config::Source;
-use crate::kafka;
+use crate::kafka::{self, Verdict};
 
 pub fn run(source: &Source, connect: bool) -> anyhow::Result<()> {
     let config = source.read(kafka::check_property)?;
@@ -11,6 +13,24 @@ pub fn run(source: &Source, connect: bool) -> anyhow::Result<()> {
         "\n# The config is valid. This member is {:?}.\n",
         config.member.instance_id
     ))?;
-    anyhow::ensure!(!connect, "--connect is not available in this build");
+    if !connect {
+        return Ok(());
+    }
+
+    print("\n")?;
+    let findings = kafka::inspect(config)?;
+    for finding in &findings {
+        let label = match finding.verdict {
+            Verdict::Ok => "ok",
+            Verdict::Warning => "WARNING",
+            Verdict::Failure => "FAILED",
+        };
+        let line = printable(&format!("{}: {}", finding.subject, finding.text));
+        print(&format!("{label:<8}{line}\n"))?;
+    }
+    ensure!(
+        findings.iter().all(|it| it.verdict != Verdict::Failure),
+        "the check failed; see the lines marked FAILED"
+    );
     Ok(())
 }

@@ -42,6 +42,7 @@ impl Client {
         };
         consumer.set_nonempty_callback(waker());
         let consumer = Arc::new(consumer);
+        shared.security.enrol(&consumer);
         Ok(Self {
             records: DataQueue::new(consumer.clone(), Box::new(waker())),
             consumer,

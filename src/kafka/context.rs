@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::errors::code_of;
 use super::offsets::ids_of;
+use super::security::{Diagnoses, Diagnosis};
 use crate::hub::lock;
 use crate::record::PartitionId;
 
@@ -35,6 +36,7 @@ pub enum Event {
 pub struct Context {
     events: Mutex<VecDeque<Event>>,
     closing: AtomicBool,
+    diagnoses: Mutex<Diagnoses>,
 }
 
 impl Context {
@@ -47,6 +49,17 @@ impl Context {
         self.closing.store(true, Ordering::SeqCst);
     }
 
+    /// Why the last connection failed. A request that needed it only times out.
+    pub fn diagnosis(&self) -> Option<Diagnosis> {
+        lock(&self.diagnoses).last.clone()
+    }
+
+    fn cannot_connect(&self, diagnosis: Diagnosis) {
+        let news = lock(&self.diagnoses).note(diagnosis);
+        let error = |cause| Event::Error(RDKafkaErrorCode::BrokerTransportFailure, cause);
+        self.push(news.map_or(Event::Nothing, error));
+    }
+
     fn push(&self, event: Event) {
         lock(&self.events).push_back(event);
     }
@@ -54,7 +67,9 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        log(level, facility, message);
+        if let Some(diagnosis) = log(level, facility, message) {
+            return self.cannot_connect(diagnosis);
+        }
         let reset = (facility == "OFFSET")
             .then(|| reset_partition(message))
             .flatten();
@@ -86,7 +101,10 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        self.push(Event::Error(code_of(&error), reason.to_owned()));
+        match Diagnosis::of(reason) {
+            Some(diagnosis) => self.cannot_connect(diagnosis),
+            None => self.push(Event::Error(code_of(&error), reason.to_owned())),
+        }
     }
 }
 
@@ -130,22 +148,27 @@ pub fn unassign(consumer: &BaseConsumer<Context>, list: &TopicPartitionList) -> 
     }
 }
 
-/// Passes on a line of librdkafka's log.
-pub fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
+/// Passes on a line of librdkafka's log. A failure to connect is returned, to be told in plain words.
+pub fn log(level: RDKafkaLogLevel, facility: &str, message: &str) -> Option<Diagnosis> {
     // Begins with the name of librdkafka's thread.
     let detail = message
         .split_once("]: ")
         .filter(|_| message.starts_with("[thrd:"))
         .map_or(message, |(_, rest)| rest);
+    let is_failure = facility == "FAIL" && !matches!(level, RDKafkaLogLevel::Debug);
+    let diagnosis = is_failure.then(|| Diagnosis::of(detail)).flatten();
     match level {
         // Raw settings go to consumers and producers alike, and each remarks on the other's.
-        _ if facility == "CONFWARN" => tracing::debug!(facility, detail, "librdkafka"),
-        RDKafkaLogLevel::Debug => tracing::debug!(facility, detail, "librdkafka"),
-        RDKafkaLogLevel::Info | RDKafkaLogLevel::Notice => {
-            tracing::info!(facility, detail, "librdkafka")
+        _ if facility == "CONFWARN" || diagnosis.is_some() => {
+            tracing::debug!(facility, detail, "librdkafka")
         }
+        RDKafkaLogLevel::Debug | RDKafkaLogLevel::Info => {
+            tracing::debug!(facility, detail, "librdkafka")
+        }
+        RDKafkaLogLevel::Notice => tracing::info!(facility, detail, "librdkafka"),
         _ => tracing::warn!(facility, detail, "librdkafka"),
     }
+    diagnosis
 }
 
 /// Reads `[thrd:main]: orders [3]: offset reset (at ...`, the only sign of a reset that there is.

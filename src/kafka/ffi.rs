@@ -2,12 +2,13 @@
 
 #![expect(unsafe_code)]
 
-use std::collections::BTreeMap;
+pub mod admin;
+pub mod oauth;
+
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::time::Duration;
 
 use rdkafka::TopicPartitionList;
 use rdkafka::bindings as rd;
@@ -16,7 +17,6 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::message::OwnedHeaders;
 
 use crate::engine::Fetched;
-use crate::engine::metadata::TopicId;
 use crate::record::{Header, PartitionId, Record};
 
 type Outcome<T> = Result<T, RDKafkaErrorCode>;
@@ -282,62 +282,6 @@ pub fn cached_end<C: ConsumerContext>(consumer: &BaseConsumer<C>, id: &Partition
     (high >= 0).then_some(high)
 }
 
-/// Asks one broker for each topic's id. A topic that does not exist is left out.
-pub fn topic_ids<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
-    broker: i32,
-    topics: &[&str],
-    timeout: Duration,
-) -> Outcome<BTreeMap<String, TopicId>> {
-    let names: Vec<CString> = topics.iter().map(|topic| c_string(topic)).collect();
-    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
-    let (client, millis) = (native(consumer), timeout.as_millis() as i32);
-    // SAFETY: the request copies its arguments, and the descriptions live as long as their event.
-    unsafe {
-        let replies = Queue::own(rd::rd_kafka_queue_new(client));
-        let collection =
-            rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-        let options = rd::rd_kafka_AdminOptions_new(
-            client,
-            rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_DESCRIBETOPICS,
-        );
-        rd::rd_kafka_AdminOptions_set_request_timeout(options, millis, [0; 256].as_mut_ptr(), 256);
-        rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
-        rd::rd_kafka_DescribeTopics(client, collection, options, replies.ptr());
-        rd::rd_kafka_AdminOptions_destroy(options);
-        rd::rd_kafka_TopicCollection_destroy(collection);
-
-        let event = NonNull::new(rd::rd_kafka_queue_poll(replies.ptr(), millis + 500));
-        let event = event.ok_or(RDKafkaErrorCode::OperationTimedOut)?.as_ptr();
-        let ids = outcome(rd::rd_kafka_event_error(event)).map(|()| {
-            let mut count = 0;
-            let all = rd::rd_kafka_DescribeTopics_result_topics(
-                rd::rd_kafka_event_DescribeTopics_result(event),
-                &mut count,
-            );
-            let found = (0..count)
-                .map(|i| *all.add(i))
-                .filter(|&t| rd::rd_kafka_TopicDescription_error(t).is_null());
-            let described = found.map(|topic| {
-                let name = CStr::from_ptr(rd::rd_kafka_TopicDescription_name(topic));
-                let id = rd::rd_kafka_TopicDescription_topic_id(topic);
-                let [high, low] = [
-                    rd::rd_kafka_Uuid_most_significant_bits(id),
-                    rd::rd_kafka_Uuid_least_significant_bits(id),
-                ];
-                let id = (u128::from(high as u64) << 64) | u128::from(low as u64);
-                (
-                    name.to_string_lossy().into_owned(),
-                    TopicId(id.to_be_bytes()),
-                )
-            });
-            described.collect()
-        });
-        rd::rd_kafka_event_destroy(event);
-        ids
-    }
-}
-
 /// A reference to one of librdkafka's queues.
 struct Queue(NonNull<rd::rd_kafka_queue_t>);
 
@@ -384,6 +328,6 @@ fn outcome(code: rd::rd_kafka_resp_err_t) -> Outcome<()> {
     }
 }
 
-fn c_string(topic: &str) -> CString {
-    CString::new(topic).expect("a topic's name has no NUL")
+fn c_string(text: &str) -> CString {
+    CString::new(text).expect("names and tokens have been checked for NUL")
 }

@@ -47,7 +47,11 @@ pub fn topic_ids(consumer: &Native, ids: &[PartitionId]) -> KafkaResult<BTreeMap
         .map(|p| p.leader());
     let mut brokers = [metadata.orig_broker_id()].into_iter().chain(leaders);
     let broker = brokers.find(|&id| id >= 0).unwrap_or(-1);
-    ffi::topic_ids(consumer, broker, &topics, LOOKUP_TIMEOUT).map_err(KafkaError::MetadataFetch)
+    let described = ffi::admin::describe_topics(consumer, broker, &topics, false, LOOKUP_TIMEOUT);
+    let described = described.map_err(KafkaError::MetadataFetch)?.into_iter();
+    Ok(described
+        .filter_map(|(name, topic)| Some((name, topic.ok()?.id)))
+        .collect())
 }
 
 /// For each partition: its start, its end, or its first offset from a time in milliseconds.

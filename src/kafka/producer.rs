@@ -14,6 +14,7 @@ use rdkafka::producer::{
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::errors::{code_of, snake_case};
+use super::security::{Diagnoses, Diagnosis};
 use super::{Security, context, ffi, properties};
 use crate::config::Config;
 use crate::hub::lock;
@@ -113,7 +114,7 @@ impl Producer {
         Ok(reported.await.expect("a call reports when it is dropped"))
     }
 
-    /// The producer, made anew after a fatal error or a change of credentials.
+    /// The producer, made anew after a fatal error or a change of certificates.
     fn native(&self) -> Result<Arc<ThreadedProducer<Reports>>, String> {
         let generation = self.security.generation();
         let mut current = lock(&self.native);
@@ -125,12 +126,15 @@ impl Producer {
         }
         let settings =
             properties::producer(&self.config, &self.security, DELIVERY_TIMEOUT, self.tuning);
-        let native = Arc::new(settings.create_with_context(Reports).map_err(|error| {
-            format!(
-                "cannot make the producer: {}",
-                properties::describe_refusal(error)
-            )
-        })?);
+        let native = Arc::new(settings.create_with_context(Reports::default()).map_err(
+            |error| {
+                format!(
+                    "cannot make the producer: {}",
+                    properties::describe_refusal(error)
+                )
+            },
+        )?);
+        self.security.enrol(&native);
         if let Some((_, old)) = current.replace((generation, Arc::clone(&native))) {
             std::thread::spawn(move || old.flush(DELIVERY_TIMEOUT));
         }
@@ -177,15 +181,25 @@ impl Drop for Call {
     }
 }
 
-struct Reports;
+#[derive(Default)]
+struct Reports(Mutex<Diagnoses>);
+
+impl Reports {
+    fn cannot_connect(&self, diagnosis: Option<Diagnosis>) {
+        if let Some(cause) = diagnosis.and_then(|diagnosis| lock(&self.0).note(diagnosis)) {
+            tracing::warn!(cause, "a producer cannot connect");
+        }
+    }
+}
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        context::log(level, facility, message);
+        self.cannot_connect(context::log(level, facility, message));
     }
 
     fn error(&self, _: KafkaError, cause: &str) {
         tracing::debug!(cause, "producer error");
+        self.cannot_connect(Diagnosis::of(cause));
     }
 }
 

@@ -25,6 +25,13 @@ pub fn check_property(name: &str, value: &str) -> Result<(), String> {
 /// Why a client could not be made. The error's own text would repeat the setting's value.
 pub fn describe_refusal(error: KafkaError) -> String {
     match error {
+        KafkaError::ClientCreation(cause)
+            if cause.contains(".pem") || cause.contains("Private key") =>
+        {
+            format!(
+                "the files under kafka.tls must be PEM, and the key must be the certificate's ({cause})"
+            )
+        }
         KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => {
             format!("librdkafka refuses it: {cause}")
         }
@@ -129,12 +136,12 @@ pub fn complete(mut ours: ClientConfig, config: &Config, security: &Security) ->
     for (name, value) in &config.kafka.properties {
         ours.set(name, value.expose_secret());
     }
-    // Never below warnings, one of which is the only sign of an offset reset.
+    // The log has the only sign of an offset reset, and of a listener that hangs up on us.
     let is_debugging = config.kafka.properties.contains_key("debug");
     ours.set_log_level(if is_debugging {
         RDKafkaLogLevel::Debug
     } else {
-        RDKafkaLogLevel::Notice
+        RDKafkaLogLevel::Info
     });
     ours
 }

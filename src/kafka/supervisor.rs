@@ -7,6 +7,7 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::KafkaResult;
 
 use super::client::Client;
@@ -80,7 +81,12 @@ impl Supervisor {
             if !is_subscribed && member.departure.is_none() && Instant::now() >= try_at {
                 match join(&mut member) {
                     Ok(joined) => is_subscribed = joined,
-                    Err(error) => member.report(format!("cannot reach the group yet: {error}")),
+                    Err(error) => {
+                        member.report(match member.client.consumer.context().diagnosis() {
+                            Some(diagnosis) => diagnosis.to_string(),
+                            None => format!("cannot reach the group yet: {error}"),
+                        })
+                    }
                 }
                 try_at = Instant::now() + RETRY_MIN_DELAY;
             }

@@ -1,0 +1,173 @@
+//! Describing topics and groups, with what this client may do to them.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char};
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use rdkafka::bindings as rd;
+use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::error::RDKafkaErrorCode;
+
+use super::{Outcome, Queue, c_string, native, outcome};
+use crate::engine::metadata::TopicId;
+
+/// What the ACLs allow. Everything, where the broker does not say.
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub read: bool,
+    pub write: bool,
+}
+
+pub struct TopicDescription {
+    pub id: TopicId,
+    pub access: Access,
+}
+
+pub struct GroupDescription {
+    pub access: Access,
+    pub state: String,
+    pub members: usize,
+    pub is_classic: bool,
+    pub assignor: String,
+}
+
+/// Asks one broker. Working out the access costs it a look at the ACLs for every operation.
+pub fn describe_topics<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    broker: i32,
+    topics: &[&str],
+    with_access: bool,
+    timeout: Duration,
+) -> Outcome<BTreeMap<String, Outcome<TopicDescription>>> {
+    let names: Vec<CString> = topics.iter().map(|topic| c_string(topic)).collect();
+    let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
+    // SAFETY: the request copies its arguments, and the descriptions live as long as their event.
+    unsafe {
+        let event = ask(consumer, timeout, |client, options, replies| {
+            let collection =
+                rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
+            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
+            rd::rd_kafka_AdminOptions_set_include_authorized_operations(
+                options,
+                with_access.into(),
+            );
+            rd::rd_kafka_DescribeTopics(client, collection, options, replies);
+            rd::rd_kafka_TopicCollection_destroy(collection);
+        })?;
+        let result = rd::rd_kafka_event_DescribeTopics_result(event.0.as_ptr());
+        let topics = list(|count| rd::rd_kafka_DescribeTopics_result_topics(result, count));
+        let described = topics.into_iter().flatten().map(|&topic| {
+            let description = succeeded(rd::rd_kafka_TopicDescription_error(topic)).map(|()| {
+                let allowed = |n| rd::rd_kafka_TopicDescription_authorized_operations(topic, n);
+                let id = rd::rd_kafka_TopicDescription_topic_id(topic);
+                let high = rd::rd_kafka_Uuid_most_significant_bits(id) as u64;
+                let low = rd::rd_kafka_Uuid_least_significant_bits(id) as u64;
+                TopicDescription {
+                    id: TopicId(((u128::from(high) << 64) | u128::from(low)).to_be_bytes()),
+                    access: access(list(allowed)),
+                }
+            });
+            (text(rd::rd_kafka_TopicDescription_name(topic)), description)
+        });
+        Ok(described.collect())
+    }
+}
+
+/// A group that does not exist has no members.
+pub fn describe_group<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    name: &str,
+    timeout: Duration,
+) -> Outcome<GroupDescription> {
+    let name = c_string(name);
+    // SAFETY: the request copies its arguments, and the description lives as long as its event.
+    unsafe {
+        let event = ask(consumer, timeout, |client, options, replies| {
+            rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
+            rd::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, replies);
+        })?;
+        let result = rd::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr());
+        let groups = list(|count| rd::rd_kafka_DescribeConsumerGroups_result_groups(result, count));
+        let &group = groups
+            .and_then(<[_]>::first)
+            .ok_or(RDKafkaErrorCode::BadMessage)?;
+        succeeded(rd::rd_kafka_ConsumerGroupDescription_error(group))?;
+        let allowed = |n| rd::rd_kafka_ConsumerGroupDescription_authorized_operations(group, n);
+        let state = rd::rd_kafka_ConsumerGroupDescription_state(group);
+        Ok(GroupDescription {
+            access: access(list(allowed)),
+            state: text(rd::rd_kafka_consumer_group_state_name(state)),
+            members: rd::rd_kafka_ConsumerGroupDescription_member_count(group),
+            is_classic: rd::rd_kafka_ConsumerGroupDescription_type(group)
+                != rd::rd_kafka_consumer_group_type_t::RD_KAFKA_CONSUMER_GROUP_TYPE_CONSUMER,
+            assignor: text(rd::rd_kafka_ConsumerGroupDescription_partition_assignor(
+                group,
+            )),
+        })
+    }
+}
+
+struct Event(NonNull<rd::rd_kafka_event_t>);
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: we own the event.
+        unsafe { rd::rd_kafka_event_destroy(self.0.as_ptr()) }
+    }
+}
+
+/// Waits for the result of the admin request that `send` makes.
+fn ask<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    timeout: Duration,
+    send: impl FnOnce(*mut rd::rd_kafka_t, *mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
+) -> Outcome<Event> {
+    let (client, millis) = (native(consumer), timeout.as_millis() as i32);
+    // SAFETY: the client is live, and the request copies the options.
+    unsafe {
+        let replies = Queue::own(rd::rd_kafka_queue_new(client));
+        let options =
+            rd::rd_kafka_AdminOptions_new(client, rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
+        rd::rd_kafka_AdminOptions_set_request_timeout(options, millis, [0; 256].as_mut_ptr(), 256);
+        send(client, options, replies.ptr());
+        rd::rd_kafka_AdminOptions_destroy(options);
+
+        let event = NonNull::new(rd::rd_kafka_queue_poll(replies.ptr(), millis + 500));
+        let event = Event(event.ok_or(RDKafkaErrorCode::OperationTimedOut)?);
+        outcome(rd::rd_kafka_event_error(event.0.as_ptr())).map(|()| event)
+    }
+}
+
+fn access(allowed: Option<&[rd::rd_kafka_AclOperation_t]>) -> Access {
+    use rd::rd_kafka_AclOperation_t::{RD_KAFKA_ACL_OPERATION_READ, RD_KAFKA_ACL_OPERATION_WRITE};
+    let allows = |operation| allowed.is_none_or(|all| all.contains(&operation));
+    Access {
+        read: allows(RD_KAFKA_ACL_OPERATION_READ),
+        write: allows(RD_KAFKA_ACL_OPERATION_WRITE),
+    }
+}
+
+/// # Safety
+/// `get` returns null, or an array that is live for `'a` and whose length it has stored.
+unsafe fn list<'a, T>(get: impl FnOnce(*mut usize) -> *const T) -> Option<&'a [T]> {
+    let mut count = 0;
+    let first = get(&mut count);
+    // SAFETY: as the caller promises.
+    (!first.is_null()).then(|| unsafe { std::slice::from_raw_parts(first, count) })
+}
+
+/// # Safety
+/// `error` is null or live.
+unsafe fn succeeded(error: *const rd::rd_kafka_error_t) -> Outcome<()> {
+    // SAFETY: as the caller promises. Null has the code for no error.
+    outcome(unsafe { rd::rd_kafka_error_code(error) })
+}
+
+/// # Safety
+/// `string` is null or a live C string.
+unsafe fn text(string: *const c_char) -> String {
+    // SAFETY: as the caller promises.
+    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
+    string.unwrap_or_default().to_string_lossy().into_owned()
+}
