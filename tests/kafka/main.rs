@@ -23,4 +23,5 @@ mod push;
 mod runbook;
 #[cfg(feature = "schema")]
 mod schema;
+mod security;
 mod slow_requests;
