@@ -39,7 +39,10 @@ impl Embedded {
             created.expect("create the topic");
             cluster.bootstrap_servers()
         };
-        let group = Group::new(Kafka::at(&address).topic_named("orders"), "billing");
+        let kafka = Kafka::at(&address);
+        // An idempotent one takes half a second to start, and this broker causes no retries.
+        kafka.set_default_producer(&[("enable.idempotence", "false")]);
+        let group = Group::new(kafka.topic_named("orders"), "billing");
         Self { group, host }
     }
 

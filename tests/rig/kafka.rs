@@ -111,6 +111,10 @@ impl Kafka {
         Arc::clone(producer.get_or_insert_with(|| Arc::new(self.producer(&[]))))
     }
 
+    pub(super) fn set_default_producer(&self, settings: &[(&str, &str)]) {
+        *self.0.producer.lock().unwrap() = Some(Arc::new(self.producer(settings)));
+    }
+
     /// A producer would go on for minutes with what it knew of a topic before it changed.
     pub(super) fn retire_default_producer(&self) {
         self.0.producer.lock().unwrap().take();
