@@ -254,6 +254,9 @@ impl<'a> Member<'a> {
             self.member_id = Some(ffi::member_id(&self.client.consumer));
             self.run_with(&[]);
         }
+        // An unassign ends the forwarding some time later, which may be after the next assign.
+        let owned = self.shared.hub.with(|engine, _| engine.owned());
+        owned.iter().for_each(|id| self.client.records.collect(id));
         self.check_seat();
         self.check_topics();
         Ok(())

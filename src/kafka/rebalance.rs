@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use rdkafka::Offset;
-use rdkafka::consumer::Consumer;
+use rdkafka::consumer::{Consumer, RebalanceProtocol};
 use rdkafka::error::KafkaResult;
 
+use super::departure::Purpose;
 use super::handover::Handover;
 use super::member::{Exit, Member};
 use super::offsets::{self, list_at, list_of};
@@ -15,6 +16,8 @@ use crate::engine::Start;
 use crate::hub::MemberState;
 use crate::metrics::UNLABELLED;
 use crate::record::PartitionId;
+
+const OVERTAKEN: &str = "a topic changed during a rebalance, and the group did not wait";
 
 /// A group event that librdkafka is waiting for us to answer. It pauses every partition meanwhile.
 pub struct Rebalance {
@@ -83,8 +86,7 @@ impl Member<'_> {
     /// When a topic changes, librdkafka rejoins without waiting for our answer to a revoke. By the
     /// next event those partitions have a new owner, and a commit of ours would rewind it.
     fn lose_overtaken(&mut self) {
-        let cause = "a topic changed during a revoke, and the group did not wait";
-        self.lose(&self.being_revoked(), Loss::Evicted, cause);
+        self.lose(&self.being_revoked(), Loss::Evicted, OVERTAKEN);
     }
 
     /// Takes the oldest unanswered event as far as it can go now.
@@ -181,6 +183,9 @@ impl Member<'_> {
         self.check_membership()?;
         self.member_id = Some(ffi::member_id(&self.client.consumer));
         self.take_seat(partitions);
+        if self.is_reassigned(partitions) {
+            return Ok(Some(context::assign(&self.client.consumer, &list_of([]))));
+        }
         if self.departure.is_some() {
             self.reader.prepare(&self.client, partitions);
             return Ok(Some(context::assign(
@@ -225,6 +230,21 @@ impl Member<'_> {
         self.reader.prepare(&self.client, partitions);
         self.watcher.nudge();
         Ok(Some(context::assign(&self.client.consumer, &list)))
+    }
+
+    /// When a topic changes while an eager assign is unanswered, librdkafka rejoins, and assigns
+    /// again with no revoke. What is still ours is drained and committed, for a new client to take.
+    fn is_reassigned(&mut self, partitions: &[PartitionId]) -> bool {
+        let mut owned = self.shared.hub.with(|engine, _| engine.owned());
+        let protocol = self.client.consumer.rebalance_protocol();
+        if owned.is_empty() || !matches!(protocol, RebalanceProtocol::Eager) {
+            return false;
+        }
+        tracing::info!("assigned again with no revoke; reconnecting under the same instance id");
+        owned.retain(|id| !partitions.contains(id));
+        self.lose(&owned, Loss::Evicted, OVERTAKEN);
+        self.depart(Purpose::Rebuild, false);
+        true
     }
 
     fn starts(

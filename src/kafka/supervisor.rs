@@ -39,6 +39,8 @@ pub struct Memory {
     pub failures: u32,
     /// Another process holds the instance id. Joining would fence it, and it would fence us back.
     pub is_fenced: bool,
+    /// The group has no seat of ours: we have left, or it is the other holder's.
+    is_seatless: bool,
     /// Under `start_from = "latest"`, where the logs ended at start-up, until that is committed.
     pub latest: Option<BTreeMap<PartitionId, i64>>,
     /// The topic id that each partition had when it was last assigned.
@@ -134,8 +136,9 @@ impl Supervisor {
             self.shared.hub.set_state(MemberState::Left, None);
         }
         if let Some(departure) = &mut departure {
-            // A seat from before may still be there. A fenced member's is the other holder's.
-            departure.left &= is_subscribed || self.memory.is_fenced;
+            // A client that never subscribed cannot give up a seat from before.
+            self.memory.is_seatless |= departure.left && is_subscribed;
+            departure.left = self.memory.is_seatless;
             departure.reply();
         }
         match purpose {
@@ -173,6 +176,7 @@ impl Supervisor {
                         .inc();
                     tracing::error!(instance_id, cause, "fenced");
                 }
+                self.memory.is_seatless = true;
                 hub.set_state(MemberState::Fenced, Some(cause.into()));
                 Next::Join(RETRY_MIN_DELAY)
             }
@@ -214,11 +218,11 @@ impl Supervisor {
                     )));
                 }
                 Ok(Command::Leave(reply)) => {
-                    let may_hold_seat = join_at.take().is_some() && !self.memory.is_fenced;
+                    join_at = None;
                     hub.set_state(MemberState::Left, None);
-                    let _ = reply.send(match may_hold_seat {
-                        true => Err(CommandError::Broker(UNCONFIRMED.into())),
-                        false => Ok(()),
+                    let _ = reply.send(match self.memory.is_seatless {
+                        true => Ok(()),
+                        false => Err(CommandError::Broker(UNCONFIRMED.into())),
                     });
                 }
                 Ok(Command::Rejoin) if join_at.is_none() => {
@@ -266,6 +270,7 @@ fn join(member: &mut Member<'_>) -> KafkaResult<bool> {
         return Ok(false);
     }
     member.may_be_joining = !partitions.is_empty();
+    member.memory.is_seatless = false;
     member.client.subscribe(kafka)?;
     tracing::info!(
         group = kafka.group,

@@ -20,6 +20,7 @@ for_each_protocol!(
     a_topic_is_read_once_it_exists_and_let_go_once_it_is_deleted,
     acks_for_a_deleted_topic_hold_up_no_revoke,
     partitions_added_during_a_revoke_rewind_nobody,
+    a_topic_that_grows_all_through_its_rebalances_is_read_in_full,
 );
 
 fn a_changed_topic_list_takes_effect_in_a_rolling_restart(protocol: Protocol) {
@@ -40,6 +41,10 @@ fn add_and_drop_a_topic(protocol: Protocol, restart: fn(&mut Fleet)) {
     fleet.set("kafka.topics", format!("{},{}", kept.name, added.name));
     restart(&mut fleet);
     fleet.wait_until_consumed(&added);
+    wait_for_eq("each pod's share of both topics", [2, 2], || {
+        let shares = fleet.pods.iter().map(|pod| pod.sidecar.owned().len());
+        shares.collect::<Vec<_>>()
+    });
 
     fleet.set("kafka.topics", &kept.name);
     restart(&mut fleet);
@@ -183,6 +188,21 @@ fn partitions_added_during_a_revoke_rewind_nobody(protocol: Protocol) {
     wait_for_eq("the partitions owned", 4, || {
         slow.owned().len() + peer.owned().len()
     });
+}
+
+fn a_topic_that_grows_all_through_its_rebalances_is_read_in_full(protocol: Protocol) {
+    let mut fleet = Fleet::new(protocol, 2);
+    // So that news of a partition arrives at every step of a rebalance.
+    fleet.set("kafka.properties.topic_metadata_refresh_interval_ms", 20);
+    fleet.set("kafka.properties.metadata_max_age_ms", 30_000);
+    fleet.scale_up_to(2);
+    let load = fleet.load();
+    (3..=24).for_each(|partitions| fleet.topic.grow(partitions));
+    fleet.wait_until_balanced();
+
+    load.stop();
+    fleet.topic.produce(fleet.topic.numbered(24));
+    fleet.wait_until_consumed(&fleet.topic);
 }
 
 /// A member that notices a change in its topics within a second, and is patient with its app.
