@@ -7,7 +7,6 @@ mod status;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
@@ -55,22 +54,24 @@ enum Command {
     Control(control::Call),
 }
 
-pub fn main() -> ExitCode {
-    let Err(error) = execute(Arguments::parse()) else {
-        return ExitCode::SUCCESS;
-    };
+pub fn main() -> ! {
+    let code = execute(Arguments::parse()).map_or_else(report, |()| 0);
+    let _ = std::io::stdout().flush();
+    kafka::exit_at_once(code)
+}
+
+/// Prints the error, and gives its exit code.
+fn report(error: anyhow::Error) -> u8 {
     if tracing::dispatcher::has_been_set() {
         tracing::error!("{error:#}");
     } else {
         let _ = writeln!(std::io::stderr(), "pillion: {error:#}");
     }
-    ExitCode::from(
-        if error.is::<Mistakes>() || error.is::<control::BadUsage>() {
-            2
-        } else {
-            1
-        },
-    )
+    if error.is::<Mistakes>() || error.is::<control::BadUsage>() {
+        2
+    } else {
+        1
+    }
 }
 
 fn execute(arguments: Arguments) -> anyhow::Result<()> {

@@ -33,6 +33,7 @@ use tokio::sync::oneshot;
 
 pub use self::dead_letters::DeadLetters;
 pub use self::embedded::EmbeddedBroker;
+pub use self::ffi::exit_at_once;
 pub use self::inspect::{Verdict, inspect};
 pub use self::producer::{Outgoing, Producer, SendError};
 pub use self::properties::check_property;

@@ -5,7 +5,7 @@
 pub mod admin;
 pub mod oauth;
 
-use std::ffi::{CStr, CString, c_char, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
@@ -280,6 +280,15 @@ pub fn cached_end<C: ConsumerContext>(consumer: &BaseConsumer<C>, id: &Partition
         )
     };
     (high >= 0).then_some(high)
+}
+
+/// Ends the process without running C's exit handlers. librdkafka's threads outlive a close that
+/// timed out, and can crash on what those handlers free.
+pub fn exit_at_once(code: u8) -> ! {
+    unsafe extern "C" {
+        safe fn _exit(code: c_int) -> !;
+    }
+    _exit(code.into())
 }
 
 /// A reference to one of librdkafka's queues.

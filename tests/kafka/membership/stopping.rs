@@ -160,8 +160,10 @@ fn in_every_mode<T: Send>(case: impl Fn(Protocol, &str) -> T + Sync) -> Vec<T> {
 fn exit_code_in_time(sidecar: &mut Sidecar) -> i32 {
     sidecar.signal(Signal::Term);
     let signalled_at = Instant::now();
-    let code = sidecar.wait().code().expect("an exit code");
+    let status = sidecar.wait();
     let took = signalled_at.elapsed();
     assert!(took < DEADLINE, "the exit took {took:?}");
-    code
+    status
+        .code()
+        .unwrap_or_else(|| panic!("it ended by {status}"))
 }
