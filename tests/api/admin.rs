@@ -16,10 +16,12 @@ fn with_no_broker_the_sidecar_is_live_but_not_ready() {
 #[test]
 fn a_broker_outage_does_not_turn_the_sidecar_unready() {
     let broker = Embedded::start(1);
-    let sidecar = broker.sidecar().start();
+    // Its own group, in case another test's broker gets the freed port.
+    let sidecar = broker.sidecar().set("kafka.group", "outage").start();
     let is_connected = || sidecar.metric("pillion_brokers_connected", &[]) > 0.0;
     wait_for_eq("a connection", true, is_connected);
-    broker.controls().broker_down(1).unwrap();
+    // Not `broker_down`: it binds its port again, and aborts if another test's fork still holds it.
+    drop(broker);
     wait_for_eq("no connection", false, is_connected);
     assert_eq!(sidecar.admin("/readyz").status, 200);
 }
