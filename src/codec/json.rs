@@ -1,11 +1,15 @@
 //! JSON values, appended straight to a reply. One that returns `None` has appended nothing.
 
+mod text;
+
 use std::sync::LazyLock;
 
 use base64::Engine as _;
 use base64::engine::Simd;
 use base64::engine::general_purpose::PAD;
 use serde::de::IgnoredAny;
+
+pub use self::text::put_text;
 
 /// Levels of JSON in one field. More would break some apps' parsers, and the whole batch with them.
 pub const DEPTH_MAX: usize = 100;
@@ -16,12 +20,6 @@ pub static BASE64: LazyLock<Simd> = LazyLock::new(|| Simd::standard(PAD));
 pub fn put_number(out: &mut Vec<u8>, before: &[u8], number: impl itoa::Integer) {
     out.extend_from_slice(before);
     out.extend_from_slice(itoa::Buffer::new().format(number).as_bytes());
-}
-
-#[inline]
-pub fn put_text(out: &mut Vec<u8>, bytes: &[u8]) -> Option<()> {
-    json_escape_simd::escape_into(simdutf8::basic::from_utf8(bytes).ok()?, out);
-    Some(())
 }
 
 pub fn put_base64(out: &mut Vec<u8>, bytes: &[u8]) {
