@@ -12,6 +12,7 @@ pub mod metadata;
 mod ownership;
 mod partition;
 mod pause;
+mod pool;
 mod receipt;
 mod retry;
 mod snapshot;

@@ -65,6 +65,12 @@ impl Record {
         self.0.len()
     }
 
+    /// Brings the record's first bytes, and the reference count before them, into the cache.
+    #[inline]
+    pub fn touch(&self) -> usize {
+        Arc::strong_count(&self.0) + usize::from(self.0[self.0.len().min(128) - 1])
+    }
+
     #[inline]
     pub fn parts(&self) -> Parts<'_> {
         let (timestamp, mut rest) = self.0.split_first_chunk().expect("packed with a timestamp");

@@ -1,10 +1,11 @@
 //! The unsettled records of every owned partition.
 //!
-//! Records and lanes live in slabs that all partitions share, so memory follows the buffer and not
+//! Records and lanes live in pools that all partitions share, so memory follows the buffer and not
 //! the number of partitions times their peaks.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::hash::BuildHasher;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,15 +13,16 @@ use slab::Slab;
 
 use super::dead_letter::Budget;
 use super::flow::Demand;
-use super::lane::{Lane, LaneKey};
+use super::lane::Lane;
 use super::partition::Partition;
+use super::pool::Pool;
 use super::retry::Trouble;
 use super::snapshot::TopicCounts;
 use super::{Ordering, Settings, Wakeups};
 use crate::record::{PartitionId, Record};
 
 /// What a held record costs beyond its bytes: its slot, its lane and their indexes.
-const RECORD_OVERHEAD_BYTES: usize = 176;
+pub(super) const RECORD_OVERHEAD_BYTES: usize = 176;
 
 /// The end of a linked list of slots.
 pub(super) const NIL: u32 = u32::MAX;
@@ -106,10 +108,10 @@ pub(super) struct Buffer {
     pub partitions: Slab<Partition>,
     pub owned: BTreeMap<PartitionId, u32>,
     pub next_serial: u32,
-    pub slots: Slab<Slot>,
-    pub lanes: Slab<Lane>,
-    /// Never iterated, so that a simulation replays exactly.
-    pub lanes_by_key: foldhash::HashMap<LaneKey, u32>,
+    pub slots: Pool<Slot>,
+    pub lanes: Pool<Lane>,
+    /// Holds only indexes, so that it stays in the processor's cache.
+    pub lanes_by_key: hashbrown::HashTable<u32>,
     /// Partitions that may have something to lend, in the order of their turns.
     pub ring: VecDeque<u32>,
     pub leased_lanes: usize,
@@ -133,8 +135,8 @@ impl Buffer {
             partitions: Slab::new(),
             owned: BTreeMap::new(),
             next_serial: 0,
-            slots: Slab::new(),
-            lanes: Slab::new(),
+            slots: Pool::new(),
+            lanes: Pool::new(),
             lanes_by_key: Default::default(),
             ring: VecDeque::new(),
             leased_lanes: 0,
@@ -231,12 +233,14 @@ impl Buffer {
             return;
         }
 
-        let hash = |key| foldhash::quality::FixedState::with_seed(self.settings.seed).hash_one(key);
         let key = match self.settings.ordering {
-            Ordering::Key => record.parts().key.map(hash),
-            Ordering::Partition => Some(0),
+            Ordering::Key => record.parts().key,
+            Ordering::Partition => Some(&[][..]),
             Ordering::None => None,
         };
+        let hasher = foldhash::quality::FixedState::with_seed(self.settings.seed);
+        let hash = key
+            .map(|key| NonZeroU64::new(hasher.hash_one((index, key))).unwrap_or(NonZeroU64::MIN));
         let slot = Slot {
             record,
             offset,
@@ -260,13 +264,7 @@ impl Buffer {
             None => partition.head = slot,
         }
         partition.tail = slot;
-        self.join_lane(
-            slot,
-            key.map(|hash| LaneKey {
-                partition: index,
-                hash,
-            }),
-        );
+        self.join_lane(slot, hash);
     }
 
     /// Forgets a record that has settled. Its lane has already let go of it.

@@ -9,18 +9,22 @@
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use super::buffer::Buffer;
+use super::buffer::{Buffer, RECORD_OVERHEAD_BYTES};
 use super::partition::Partition;
 use crate::record::PartitionId;
 
-/// Unlent records kept ready for an app that is being kept busy. More is no faster.
-const READ_AHEAD_BYTES: usize = 4 << 20;
+/// Unlent records kept ready for a busy app: this many bytes or batches, whichever is more. More
+/// than that falls out of the processor's cache, and is slower.
+const READ_AHEAD_BYTES: usize = 2 << 20;
+const READ_AHEAD_BATCHES: usize = 2;
 /// A reader with no room is woken once this much has been lent or settled.
 const WAKE_READER_BYTES: usize = 256 << 10;
 /// A partition that settles nothing for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// The least time that partitions fetch for before they rest for the others.
 const TURN: Duration = Duration::from_millis(250);
+/// A turn also lasts this fraction of the buffer, since ending one can waste the fetch in flight.
+const TURNS_PER_BUFFER: usize = 8;
 /// Partitions that get nothing in their turn, by either measure, are not waited for.
 const DRY_TURN: Duration = Duration::from_millis(750);
 const DRY_TURN_BYTES: usize = 16 << 20;
@@ -55,6 +59,8 @@ pub(super) struct Fetching {
 pub(super) struct Demand {
     /// How many records the last receive wanted, if it ran out of lanes.
     wanted: usize,
+    /// What recent batches took of the buffer: the largest, fading.
+    batch_bytes: usize,
     /// The last receive got nothing.
     starved: bool,
     /// The reader had no room, and has not been woken since.
@@ -71,7 +77,7 @@ pub(super) struct Turns {
     /// When a hungry partition was last fed, or the reader last had no room to feed one.
     advanced_at: Instant,
     bytes_since_advance: usize,
-    read_this_turn: bool,
+    bytes_this_turn: usize,
 }
 
 impl Turns {
@@ -80,20 +86,20 @@ impl Turns {
             began: now,
             advanced_at: now,
             bytes_since_advance: 0,
-            read_this_turn: false,
+            bytes_this_turn: 0,
         }
     }
 
     pub fn note_read(&mut self, now: Instant, partition: &mut Partition, bytes: usize) {
         self.bytes_since_advance += bytes;
-        self.read_this_turn = true;
+        self.bytes_this_turn += bytes;
         if !std::mem::replace(&mut partition.fetching.fed, true) {
             partition.fetching.excused_until = None;
             (self.advanced_at, self.bytes_since_advance) = (now, 0);
         }
     }
 
-    fn update(&mut self, now: Instant, partitions: &mut slab::Slab<Partition>) {
+    fn update(&mut self, now: Instant, turn_bytes: usize, partitions: &mut slab::Slab<Partition>) {
         let is_hungry = |p: &Partition| {
             let excused = p.fetching.excused_until.is_some_and(|until| now < until);
             !p.fetching.fed && p.is_behind() && !p.is_held_back() && !excused
@@ -109,7 +115,7 @@ impl Turns {
                 (partition.fetching.fed, partition.fetching.resting) = (false, false);
             }
             *self = Self::new(now);
-        } else if self.read_this_turn && now >= self.began + TURN {
+        } else if self.bytes_this_turn >= turn_bytes && now >= self.began + TURN {
             for (_, partition) in partitions {
                 // One that has caught up takes little, and its next record should not wait.
                 partition.fetching.resting = partition.fetching.fed && partition.is_behind();
@@ -149,6 +155,11 @@ impl Buffer {
         (self.demand.wanted, self.demand.starved) = (wanted, starved);
     }
 
+    pub fn note_batch(&mut self, records: usize, bytes: usize) {
+        let faded = self.demand.batch_bytes - self.demand.batch_bytes / 8;
+        self.demand.batch_bytes = faded.max(bytes + records * RECORD_OVERHEAD_BYTES);
+    }
+
     fn wake_reader(&mut self) {
         self.wakeups.kafka |= std::mem::take(&mut self.demand.reader_waits);
     }
@@ -183,7 +194,8 @@ impl Buffer {
 
     /// How much more the app has use for.
     fn read_ahead(&self, now: Instant) -> usize {
-        let ahead = READ_AHEAD_BYTES.min(self.settings.buffer_bytes / 4);
+        let ahead = READ_AHEAD_BYTES.max(READ_AHEAD_BATCHES * self.demand.batch_bytes);
+        let ahead = ahead.min(self.settings.buffer_bytes / 4);
         if self.demand.wanted > 0 && self.ready_lanes() < self.demand.wanted {
             return ahead;
         }
@@ -200,7 +212,8 @@ impl Engine {
     pub fn poll_flow(&mut self, now: Instant) -> Flow {
         let buffer = &mut self.buffer;
         let room = buffer.share_out(now, self.leases.open_bytes());
-        self.turns.update(now, &mut buffer.partitions);
+        let turn_bytes = buffer.settings.buffer_bytes / TURNS_PER_BUFFER;
+        self.turns.update(now, turn_bytes, &mut buffer.partitions);
 
         let mut flow = Flow::default();
         let (mut any_crowding, mut any_to_read) = (false, false);

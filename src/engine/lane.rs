@@ -1,18 +1,13 @@
 //! Lanes: the records that keep their order. Only a lane's first record can settle.
 
 use std::cmp::Reverse;
-use std::collections::hash_map::Entry;
 use std::collections::{BinaryHeap, VecDeque};
+use std::num::NonZeroU64;
 use std::time::Instant;
 
-use super::buffer::{Buffer, Mark, NIL};
+use hashbrown::HashTable;
 
-/// Two keys with one hash share a lane, which costs parallelism and nothing else.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct LaneKey {
-    pub partition: u32,
-    pub hash: u64,
-}
+use super::buffer::{Buffer, Mark, NIL};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum LaneState {
@@ -27,8 +22,9 @@ pub(super) enum LaneState {
 
 pub(super) struct Lane {
     pub partition: u32,
-    /// `None` for a record that is a lane by itself.
-    pub hash: Option<u64>,
+    /// `None` for a record that is a lane by itself. Two keys of a partition with one hash share a
+    /// lane, which costs parallelism and nothing else.
+    pub hash: Option<NonZeroU64>,
     pub head: u32,
     pub tail: u32,
     pub len: u32,
@@ -36,25 +32,32 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub fn key(&self) -> Option<LaneKey> {
-        self.hash.map(|hash| LaneKey {
-            partition: self.partition,
-            hash,
-        })
+    /// Takes this lane, which is at `index`, out of the table of lanes by key.
+    #[inline]
+    pub fn unlist(&self, index: u32, lanes_by_key: &mut HashTable<u32>) {
+        if let Some(hash) = self.hash
+            && let Ok(entry) = lanes_by_key.find_entry(hash.get(), |&listed| listed == index)
+        {
+            entry.remove();
+        }
     }
 }
 
 impl Buffer {
     /// Puts a new slot at the end of its key's lane, or in a lane of its own.
     #[inline]
-    pub fn join_lane(&mut self, index: u32, key: Option<LaneKey>) {
-        let vacant = self.lanes.vacant_key() as u32;
-        let lane = match key.map(|key| self.lanes_by_key.entry(key)) {
-            Some(Entry::Occupied(lane)) => *lane.get(),
-            Some(Entry::Vacant(place)) => *place.insert(vacant),
-            None => vacant,
-        };
+    pub fn join_lane(&mut self, index: u32, hash: Option<NonZeroU64>) {
         let slot = &mut self.slots[index as usize];
+        let vacant = self.lanes.vacant_key() as u32;
+        let lane = hash.map_or(vacant, |key| {
+            let listed = |index: &u32| &self.lanes[*index as usize];
+            let entry = self.lanes_by_key.entry(
+                key.get(),
+                |index| (listed(index).hash, listed(index).partition) == (hash, slot.partition),
+                |index| listed(index).hash.map_or(0, NonZeroU64::get),
+            );
+            *entry.or_insert(vacant).get()
+        });
         slot.lane = lane;
         if lane == vacant {
             self.partitions[slot.partition as usize]
@@ -62,7 +65,7 @@ impl Buffer {
                 .push(slot.offset, lane);
             self.lanes.insert(Lane {
                 partition: slot.partition,
-                hash: key.map(|key| key.hash),
+                hash,
                 head: index,
                 tail: index,
                 len: 1,
@@ -133,11 +136,10 @@ impl Buffer {
     pub fn schedule(&mut self, index: u32) {
         let lane = &mut self.lanes[index as usize];
         match self.slots.get(lane.head as usize) {
-            None => {
-                if let Some(key) = self.lanes.remove(index as usize).key() {
-                    self.lanes_by_key.remove(&key);
-                }
-            }
+            None => self
+                .lanes
+                .remove(index as usize)
+                .unlist(index, &mut self.lanes_by_key),
             Some(head) if head.is_lendable() => {
                 lane.state = LaneState::Ready;
                 let partition = lane.partition;

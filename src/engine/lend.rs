@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
-use super::buffer::{Buffer, Ticket, Timer};
+use super::buffer::{Buffer, Slot, Ticket, Timer};
 use super::lane::LaneState;
 use super::lease::{Delivery, Outcome};
 use super::{Engine, Receipt};
@@ -71,7 +71,7 @@ impl Engine {
             deliveries: Vec::with_capacity(capacity),
             batch: Batch {
                 receipt: self.leases.next_receipt(),
-                records: Vec::with_capacity(capacity),
+                records: Vec::new(),
                 partitions: Vec::new(),
                 bytes: 0,
             },
@@ -80,16 +80,18 @@ impl Engine {
         lending.fill();
 
         let Lending {
-            batch,
+            mut batch,
             deliveries,
             full,
             ..
         } = lending;
+        batch.records = buffer.share_records(&deliveries);
         let shortfall = if full { 0 } else { want.max_records };
         buffer.note_shortfall(shortfall, batch.records.is_empty());
         if batch.records.is_empty() {
             return None;
         }
+        buffer.note_batch(batch.records.len(), batch.bytes);
         let deadline = now + want.lease;
         buffer.set_timer(deadline, Timer::Lease(batch.receipt.lease));
         self.leases.open(deadline, deliveries);
@@ -103,6 +105,21 @@ impl Buffer {
             .iter()
             .map(|&index| self.partitions[index as usize].ready.len())
             .sum()
+    }
+
+    fn share_records(&self, deliveries: &[Delivery]) -> Vec<Lent> {
+        let slots = deliveries
+            .iter()
+            .map(|delivery| &self.slots[delivery.ticket.slot as usize]);
+        // The Kafka thread wrote the records on another core. Plain reads overlap their cache
+        // misses, which the atomic increments of cloning cannot.
+        std::hint::black_box(slots.clone().map(|slot| slot.record.touch()).sum::<usize>());
+        let lent = |slot: &Slot| Lent {
+            record: slot.record.clone(),
+            offset: slot.offset,
+            attempt: slot.attempts,
+        };
+        slots.map(lent).collect()
     }
 
     fn has_ready(&self, want: &Want) -> bool {
@@ -287,12 +304,6 @@ impl Lending<'_> {
             outcome: Outcome::Open,
         });
         self.batch.bytes += slot.record.size();
-        let lent = Lent {
-            record: slot.record.clone(),
-            offset: slot.offset,
-            attempt: slot.attempts,
-        };
-        self.batch.records.push(lent);
         self.full = self.deliveries.len() >= self.max_records;
 
         let LaneState::Leased(run) = &mut self.buffer.lanes[slot.lane as usize].state else {

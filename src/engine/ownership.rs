@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Engine;
-use super::buffer::{Fetched, NIL, Ownership, Timer};
+use super::buffer::{Fetched, NIL, Ownership, RECORD_OVERHEAD_BYTES, Timer};
 use super::commit::WatchId;
 use super::lane::LaneState;
 use super::metadata::{Progress, TopicId};
@@ -79,7 +79,7 @@ impl Engine {
                 went_back = true;
             }
             self.buffer.partitions[index as usize].last_read = Some((offset, leader_epoch));
-            bytes += record.size();
+            bytes += record.size() + RECORD_OVERHEAD_BYTES;
             self.buffer.hold(now, read_at, index, offset, record);
         }
         self.turns
@@ -162,10 +162,10 @@ impl Engine {
             }
             is_owned(slot.partition)
         });
-        buffer.lanes.retain(|_, lane| {
+        buffer.lanes.retain(|index, lane| {
             if !is_owned(lane.partition) {
                 buffer.leased_lanes -= usize::from(matches!(lane.state, LaneState::Leased(_)));
-                lane.key().map(|key| buffer.lanes_by_key.remove(&key));
+                lane.unlist(index as u32, &mut buffer.lanes_by_key);
             }
             is_owned(lane.partition)
         });

@@ -60,10 +60,13 @@ pub fn consumer(config: &Config, security: &Security) -> ClientConfig {
         .set("enable.partition.eof", "true")
         .set("statistics.interval.ms", "2000")
         // A queued record costs about 330 bytes beyond its value, so the count is bounded too.
-        .set("queued.min.messages", (buffer / 2048).to_string())
+        .set(
+            "queued.min.messages",
+            (buffer / 4096).min(10_000_000).to_string(),
+        )
         .set(
             "queued.max.messages.kbytes",
-            (buffer / 8 / 1024).min(2_097_151).to_string(),
+            (buffer / 16 / 1024).min(2_097_151).to_string(),
         )
         .set(
             "fetch.max.bytes",
@@ -76,7 +79,7 @@ pub fn consumer(config: &Config, security: &Security) -> ClientConfig {
         // librdkafka wants this to be no more than `fetch.max.bytes`. It does not limit what is read.
         .set("message.max.bytes", "16384")
         // A full queue stops a partition for this long, however soon it is drained.
-        .set("fetch.queue.backoff.ms", "5")
+        .set("fetch.queue.backoff.ms", "2")
         // A resumed partition waits for the fetch in flight.
         .set("fetch.wait.max.ms", "100");
     if kafka.protocol == Protocol::Classic {

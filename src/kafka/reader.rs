@@ -13,7 +13,7 @@ use crate::engine::Fetched;
 use crate::record::PartitionId;
 
 /// Read between two turns at the engine's lock: enough to amortise it, too little to delay a receive.
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 640 << 10;
 const ERROR_LOG_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
