@@ -296,17 +296,19 @@ fn bounds() -> Vec<Row> {
         codec: "zstd",
         ..LARGE
     };
-    let slow = |name, partitions| {
+    let slow = |name, dataset, batch| {
         let workload = Workload {
+            batch,
             work: Duration::from_millis(20),
             broker_distance: Some(Duration::ZERO),
-            ..whole(Dataset {
-                records: 150_000,
-                partitions,
-                ..LARGE
-            })
+            ..whole(dataset)
         };
         Row::new(name, workload).expect(&[AtMost(Metric::FetchedPerDelivered, 1.2)])
+    };
+    let large = |records, partitions| Dataset {
+        records,
+        partitions,
+        ..LARGE
     };
     vec![
         Row::new(
@@ -317,8 +319,9 @@ fn bounds() -> Vec<Row> {
             },
         )
         .expect(&[AtMost(Metric::PeakMegabytes, 128.0)]),
-        slow("bounds/slow-app", 12),
-        slow("bounds/slow-app-500-partitions", 500),
+        slow("bounds/slow-app", large(150_000, 12), 1_000),
+        slow("bounds/slower-app", large(80_000, 12), 100),
+        slow("bounds/slow-app-500-partitions", large(150_000, 500), 1_000),
         Row::new(
             "long/flat-memory",
             Workload::new(Load::Endurance, LIVE, 100),
