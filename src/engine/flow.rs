@@ -24,7 +24,7 @@ const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// The least time that partitions fetch for before they rest for the others.
 const TURN: Duration = Duration::from_millis(250);
 /// A turn also lasts this fraction of the buffer, since ending one can waste the fetch in flight.
-const TURNS_PER_BUFFER: usize = 8;
+const TURNS_PER_BUFFER: usize = 4;
 /// Partitions that get nothing in their turn, by either measure, are not waited for.
 const DRY_TURN: Duration = Duration::from_millis(750);
 const DRY_TURN_BYTES: usize = 16 << 20;
@@ -212,7 +212,11 @@ impl Engine {
     pub fn poll_flow(&mut self, now: Instant) -> Flow {
         let buffer = &mut self.buffer;
         let room = buffer.share_out(now, self.leases.open_bytes());
-        let turn_bytes = buffer.settings.buffer_bytes / TURNS_PER_BUFFER;
+        // An app that is short of lanes needs the other partitions sooner than it needs thrift.
+        let turn_bytes = match buffer.demand.wanted {
+            0 => buffer.settings.buffer_bytes / TURNS_PER_BUFFER,
+            _ => 1,
+        };
         self.turns.update(now, turn_bytes, &mut buffer.partitions);
 
         let mut flow = Flow::default();
