@@ -18,6 +18,7 @@ packages:
 
 lint:
 	cargo fmt --all --check
+	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --all-targets --test '*' -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	PATH=$$(deploy/install-tools cargo-deny shellcheck ruff mypy); \
