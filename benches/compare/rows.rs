@@ -147,6 +147,10 @@ fn headline() -> Vec<Row> {
 
 fn record_shapes() -> Vec<Row> {
     let topic = |name, dataset| Row::new(name, whole(dataset));
+    let distant = Workload {
+        broker_distance: Some(Duration::from_millis(20)),
+        ..drain(LARGE, 1_000)
+    };
     let format = |name, format| {
         Row::new(
             name,
@@ -221,12 +225,10 @@ fn record_shapes() -> Vec<Row> {
         ),
         format("shape/1k-json", "json"),
         format("shape/1k-base64", "base64"),
+        Row::new("shape/1k-broker-20ms", distant),
         Row::new(
-            "shape/1k-broker-20ms",
-            Workload {
-                broker_distance: Some(Duration::from_millis(20)),
-                ..drain(LARGE, 1_000)
-            },
+            "shape/1k-broker-20ms-256mib",
+            with("delivery.buffer", "256MiB", distant),
         ),
     ]
 }

@@ -140,7 +140,7 @@ fn explain(limit: Limit) -> (&'static str, String) {
         ),
         Limit::Broker => (
             "broker",
-            "waiting for the broker; if it is far away, raise fetch.max.bytes and max.partition.fetch.bytes in kafka.properties",
+            "waiting for the broker; if it is far away, raise delivery.buffer, which sets the size of a fetch",
         ),
     };
     (code, message.into())

@@ -89,3 +89,35 @@ fn with_a_slow_app_each_of_64_backlogged_partitions_advances() {
     backlogs.run(MINUTE, &unkeyed(10), None);
     assert!(!backlogs.acked.contains(&0), "{:?}", backlogs.acked);
 }
+
+#[test]
+fn a_hot_key_is_named_as_the_limit_only_while_runs_are_short() {
+    let mut script = Script::new(&"a".repeat(200));
+    assert_eq!(script.limit(), Some(Limit::App));
+    let one = script.take(WANT, &[0]);
+    assert_eq!(script.limit(), Some(Limit::HotKey));
+    script.ack(one);
+    script.lend(Want {
+        max_per_lane: 100,
+        ..WANT
+    });
+    assert_eq!(script.limit(), None);
+}
+
+#[test]
+fn the_broker_is_named_as_the_limit_when_there_is_room_and_nothing_to_lend() {
+    let mut script = Script::new("");
+    assert_eq!(script.limit(), None);
+    script.engine.handle_log_end(&id(0), 10);
+    assert_eq!(script.limit(), Some(Limit::Broker));
+}
+
+#[test]
+fn the_buffer_is_named_as_the_limit_when_it_is_all_on_lease() {
+    let mut backlogs = Backlogs::new(1);
+    backlogs.read(&unkeyed(10));
+    while backlogs.script.try_lend(WANT).is_some() {
+        backlogs.read(&unkeyed(10));
+    }
+    assert_eq!(backlogs.script.limit(), Some(Limit::Buffer));
+}
