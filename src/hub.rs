@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 use crate::config::Config;
-use crate::engine::{self, Batch, Engine, Letter, NotStored, Reason, Receipt, Want, WatchId};
+use crate::engine::{
+    self, Answer, Batch, Engine, Letter, NotStored, Reason, Receipt, Refused, Want, WatchId,
+};
+use crate::throttle::Throttle;
 
 pub struct Hub {
     engine: Mutex<Engine>,
@@ -24,6 +27,7 @@ pub struct Hub {
     waiting_receives: AtomicUsize,
     stopping: AtomicBool,
     health: Mutex<Health>,
+    nack_log: Throttle,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,6 +95,7 @@ impl Hub {
             kafka_thread: OnceLock::new(),
             waiting_receives: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
+            nack_log: Throttle::new(),
             health: Mutex::new(Health {
                 state: MemberState::Joining,
                 reason: None,
@@ -150,6 +155,20 @@ impl Hub {
             let _waiting = Waiting::count(&self.waiting_receives);
             let _ = tokio::time::timeout_at(until.into(), woken).await;
         }
+    }
+
+    /// Applies the app's answer, however it came.
+    pub fn answer(&self, receipts: &[Receipt], answer: &Answer) -> Refused {
+        if let Answer::Nack { reason, .. } = answer
+            && self.nack_log.allows()
+        {
+            let reason = reason.as_deref();
+            tracing::warn!(
+                reason,
+                "the app is failing records; `pillion status` shows which"
+            );
+        }
+        self.with(|engine, now| engine.handle_answer(now, receipts, answer))
     }
 
     pub async fn lease_ended(&self, receipt: Receipt) {

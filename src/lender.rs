@@ -10,10 +10,10 @@ use crate::config::Config;
 use crate::engine::{Batch, Reason, Receipt, Want};
 use crate::hub::{Hub, Stopping, lock};
 use crate::metrics::{Metrics, UNLABELLED};
+use crate::throttle::Throttle;
 
 pub const DEFAULT_MAX_BYTES: usize = 4 << 20;
 const OUTAGE_RETRY_DELAY: Duration = Duration::from_millis(500);
-const OUTAGE_LOG_INTERVAL: Duration = Duration::from_secs(30);
 /// The lease of a batch that waits for its schemas. An expiry would be charged to the records,
 /// so this outlasts any fetch.
 const LEASE_WHILE_FETCHING: Duration = Duration::from_secs(3600);
@@ -22,8 +22,9 @@ pub struct Lender {
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     pub codec: Codec,
-    /// The schema registry's last failure and when one was last logged, until a batch is next ready.
-    outage: Mutex<Option<(Reason, Instant)>>,
+    /// The schema registry's last failure, until a batch is next ready.
+    outage: Mutex<Option<Reason>>,
+    outage_log: Throttle,
 }
 
 impl Lender {
@@ -33,6 +34,7 @@ impl Lender {
             metrics,
             codec: Codec::new(config)?,
             outage: Mutex::new(None),
+            outage_log: Throttle::new(),
         })
     }
 
@@ -84,9 +86,7 @@ impl Lender {
 
     /// Why the registry is holding records back, if it is.
     pub fn outage(&self) -> Option<Reason> {
-        lock(&self.outage)
-            .as_ref()
-            .map(|(reason, _)| reason.clone())
+        lock(&self.outage).clone()
     }
 
     /// Fetches the batch's schemas, and says whether it is still ours to send. The app's lease
@@ -116,18 +116,13 @@ impl Lender {
             .schema_registry_failures_total
             .with_label_values(UNLABELLED)
             .inc();
-        let mut outage = lock(&self.outage);
-        let logged_at = match *outage {
-            Some((_, logged_at)) if logged_at.elapsed() < OUTAGE_LOG_INTERVAL => logged_at,
-            _ => {
-                tracing::warn!(
-                    ?reason,
-                    "holding records back until their schemas can be fetched"
-                );
-                Instant::now()
-            }
-        };
-        *outage = Some((reason.into(), logged_at));
+        if self.outage_log.allows() {
+            tracing::warn!(
+                ?reason,
+                "holding records back until their schemas can be fetched"
+            );
+        }
+        *lock(&self.outage) = Some(reason.into());
     }
 
     fn count(&self, batch: &Batch, mut sent: usize) {

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! cli > sidecar > admin, api, letters, pod, push > kafka, lender, server
-//!     > codec, hub, metrics > config > engine > record, secret, subscription
+//!     > codec, hub, metrics > config > engine > record, secret, subscription, throttle
 //! ```
 
 mod admin;
@@ -26,3 +26,4 @@ mod secret;
 mod server;
 mod sidecar;
 mod subscription;
+mod throttle;

@@ -117,11 +117,7 @@ impl Push {
         // With no reply in time, the lease expires by itself, unless the app has extended it.
         let post = tokio::time::timeout(self.config.delivery.lease, self.post(request));
         match post.await.ok().and_then(|outcome| self.answer_for(outcome)) {
-            Some(answer) => {
-                _ = self
-                    .hub
-                    .with(|engine, now| engine.handle_answer(now, &[receipt], &answer))
-            }
+            Some(answer) => _ = self.hub.answer(&[receipt], &answer),
             None => self.hub.lease_ended(receipt).await,
         }
     }

@@ -12,7 +12,7 @@ const LAYERS: &[&[&str]] = &[
     &["codec", "hub", "metrics"],
     &["config"],
     &["engine"],
-    &["record", "secret", "subscription"],
+    &["record", "secret", "subscription", "throttle"],
 ];
 
 struct File {

@@ -231,9 +231,7 @@ pub async fn extend(State(api): Shared, Body(request): Body<ExtendRequest>) -> J
 }
 
 fn answer(api: &Api, receipts: &Receipts, answer: &Answer) -> Answered {
-    let refused = api
-        .hub
-        .with(|engine, now| engine.handle_answer(now, &receipts.0, answer));
+    let refused = api.hub.answer(&receipts.0, answer);
     Answered {
         refused: describe(refused),
     }

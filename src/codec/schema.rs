@@ -24,6 +24,7 @@ pub use self::client::Outage;
 use self::client::{Client, FetchError};
 pub use self::decoder::{Decoder, Frame, Reference, SchemaType};
 use crate::config::SchemaRegistry;
+use crate::throttle::Throttle;
 
 /// Binary data that starts with a zero looks framed, each record with an id of its own. A batch
 /// stops asking after this many useless ids, which is more than one of the default size can name.
@@ -37,6 +38,7 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(10);
 pub struct Registry {
     client: Arc<Client>,
     cache: Mutex<Cache>,
+    unusable_log: Throttle,
 }
 
 impl Registry {
@@ -45,6 +47,7 @@ impl Registry {
         Ok(Self {
             client: Arc::new(Client::new(config)?),
             cache: Mutex::default(),
+            unusable_log: Throttle::new(),
         })
     }
 
@@ -103,7 +106,7 @@ impl Registry {
             }
         }
         if let Some((schema_id, cause)) = first_refusal
-            && self.cache().warning_is_due(Instant::now())
+            && self.unusable_log.allows()
         {
             let message = "a schema cannot be used, so its records arrive as base64";
             tracing::warn!(schema_id, ?cause, unusable_ids = unusable, "{message}");

@@ -1,28 +1,26 @@
 //! Writes one record to its dead-letter topic.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use super::{Outgoing, Producer, Security, SendError};
 use crate::config::Config;
 use crate::engine::{Letter, Reason};
-use crate::hub::lock;
 use crate::metrics::{Metrics, UNLABELLED};
 use crate::record::{Header, Record};
 use crate::subscription::check_name;
+use crate::throttle::Throttle;
 
 /// One record a batch, so that one that is too large fails alone. Compressed, since it may have
 /// fitted its own topic only that way.
 const TUNING: &[(&str, &str)] = &[("batch.num.messages", "1"), ("compression.type", "zstd")];
-const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 pub struct DeadLetters {
     config: Arc<Config>,
     metrics: Arc<Metrics>,
     /// Apart from the app's, whose queue may be full.
     producer: Producer,
-    /// When a success and a failure were last logged. There is no line for each record.
-    logged_at: Mutex<[Option<Instant>; 2]>,
+    success_log: Throttle,
+    failure_log: Throttle,
 }
 
 impl DeadLetters {
@@ -32,7 +30,8 @@ impl DeadLetters {
             config,
             metrics,
             producer,
-            logged_at: Mutex::default(),
+            success_log: Throttle::new(),
+            failure_log: Throttle::new(),
         }
     }
 
@@ -52,25 +51,17 @@ impl DeadLetters {
                 .with_label_values(UNLABELLED)
                 .inc();
         }
-        let logged_at = &mut lock(&self.logged_at)[usize::from(written.is_err())];
-        if logged_at.is_none_or(|at| at.elapsed() >= LOG_PERIOD) {
-            *logged_at = Some(Instant::now());
-            let (partition, offset) = (letter.partition.to_string(), letter.offset);
-            match &written {
-                Ok(()) => tracing::warn!(
-                    partition,
-                    offset,
-                    topic,
-                    reason = &*letter.reason,
-                    "dead-lettering records"
-                ),
-                Err(cause) => tracing::error!(
-                    partition,
-                    offset,
-                    cause,
-                    "a dead letter failed; it holds the commit and is retried"
-                ),
+        let (partition, offset) = (&letter.partition, letter.offset);
+        match &written {
+            Ok(()) if self.success_log.allows() => {
+                let reason = &*letter.reason;
+                tracing::warn!(%partition, offset, topic, reason, "dead-lettering records");
             }
+            Err(cause) if self.failure_log.allows() => {
+                let message = "a dead letter failed; it holds the commit and is retried";
+                tracing::error!(%partition, offset, cause, "{message}");
+            }
+            _ => {}
         }
         written.map_err(Reason::from)
     }

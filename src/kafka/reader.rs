@@ -1,7 +1,6 @@
 //! Moves records from librdkafka's data queue to the engine, as far as flow control allows.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
 
 use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
@@ -11,10 +10,10 @@ use super::client::Client;
 use super::offsets::list_of;
 use crate::engine::Fetched;
 use crate::record::PartitionId;
+use crate::throttle::Throttle;
 
 /// Read between two turns at the engine's lock: enough to amortise it, too little to delay a receive.
 const CHUNK_BYTES: usize = 640 << 10;
-const ERROR_LOG_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Reader {
@@ -26,7 +25,7 @@ pub struct Reader {
     paused: BTreeSet<PartitionId>,
     /// Partitions whose reset has been counted from librdkafka's log.
     counted_resets: BTreeSet<PartitionId>,
-    error_logged_at: Option<Instant>,
+    error_log: Throttle,
 }
 
 /// Consecutive records of one partition.
@@ -119,12 +118,8 @@ impl Reader {
                     run.len += 1;
                 }
                 Err(RDKafkaErrorCode::PartitionEOF) => run.caught_up = Some(message.offset()),
-                Err(_)
-                    if self
-                        .error_logged_at
-                        .is_some_and(|at| at.elapsed() < ERROR_LOG_PERIOD) => {}
+                Err(_) if !self.error_log.allows() => {}
                 Err(_) => {
-                    self.error_logged_at = Some(Instant::now());
                     tracing::warn!(partition = %run.id, cause = message.error_text(), "cannot fetch; retrying");
                 }
             }

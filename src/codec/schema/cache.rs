@@ -30,7 +30,6 @@ pub struct Cache {
     unusable: HashSet<u32>,
     /// The members of `unusable`, oldest first.
     unusable_since: VecDeque<(u32, Instant)>,
-    warned: Option<Instant>,
 }
 
 struct Entry {
@@ -74,14 +73,6 @@ impl Cache {
             self.unusable_since.push_back((id, now));
         }
         self.forget_unusable(now);
-    }
-
-    /// True once per `UNUSABLE_FOR`, so that a topic of binary data does not flood the log.
-    pub fn warning_is_due(&mut self, now: Instant) -> bool {
-        self.warned.take_if(|at| now - *at >= UNUSABLE_FOR);
-        let due = self.warned.is_none();
-        self.warned.get_or_insert(now);
-        due
     }
 
     fn forget_unusable(&mut self, now: Instant) {
