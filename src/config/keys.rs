@@ -49,7 +49,7 @@ pub const KEYS: &[Key] = &[
     key("member.instance_id", "{namespace}.{pod}", "The static member's id, from `POD_NAMESPACE` and `POD_NAME`; the host name where they are unset."),
     key("member.on_stop", "auto", "`stay` keeps the partitions for a restart, `leave` hands them over now, `auto` stays when this pod's name will come back."),
     key("member.drain_timeout", "20s", "How long a stop waits for open leases. The process exits at most 8 s later."),
-    key("member.revoke_timeout", "30s", "How long a revoke waits for open leases. Raise it for long jobs; `max.poll.interval.ms` follows from it."),
+    key("member.revoke_timeout", "30s", "How long a revoke or `pillion leave` waits for open leases. Raise it for long jobs; `max.poll.interval.ms` follows from it."),
     key("delivery.ordering", "key", "What keeps its order: each `key` in a partition, each `partition`, or `none`."),
     key("delivery.lease", "30s", "How long the app has to answer a batch, unless the receive says otherwise."),
     key("delivery.max_records", "100", "The most records in a batch, unless the receive says otherwise."),

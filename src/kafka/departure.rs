@@ -69,13 +69,7 @@ impl Departure {
 impl Member<'_> {
     /// Begins a departure that waits as long as a revoke would.
     pub fn depart(&mut self, purpose: Purpose, leave: bool) -> &mut Departure {
-        let member = &self.shared.config.member;
-        let drain = if purpose == Purpose::StayOut {
-            member.drain_timeout
-        } else {
-            member.revoke_timeout
-        };
-        let drain_until = Instant::now() + drain;
+        let drain_until = Instant::now() + self.shared.config.member.revoke_timeout;
         self.depart_by(
             purpose,
             Stop {

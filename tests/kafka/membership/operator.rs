@@ -42,7 +42,7 @@ fn leave_waits_for_open_leases_and_commits_them(protocol: Protocol) {
     topic.produce(topic.numbered(10));
     let group = topic.group();
     let member = protocol.member(&group, LONG_SESSION);
-    let mut leaver = member.clone().start();
+    let mut leaver = member.clone().set("member.drain_timeout", "0s").start();
     let leased = leaver.take(4);
 
     thread::scope(|scope| {
