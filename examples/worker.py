@@ -33,6 +33,7 @@ def work_on_a_batch() -> None:
         try:
             handle(record)
         except Exception as error:  # noqa: BLE001
+            print(f"offset {record['offset']} failed: {error!r}", file=sys.stderr)
             call("nack", receipts=[record["receipt"]], reason=repr(error))
         else:
             done.append(record["receipt"])
