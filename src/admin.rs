@@ -17,6 +17,7 @@ use crate::metrics::Metrics;
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
 /// Far longer than any broker call that the Kafka thread waits for.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
+const NOT_HERE: &str = "this is /livez, /readyz and /metrics; the app API is on api.listen\n";
 
 pub struct Admin {
     pub config: Arc<Config>,
@@ -29,6 +30,7 @@ pub fn router(admin: Admin) -> Router {
         .route("/livez", get(livez))
         .route("/readyz", get(readyz))
         .route("/metrics", get(metrics))
+        .fallback((StatusCode::NOT_FOUND, NOT_HERE))
         .with_state(Arc::new(admin))
 }
 

@@ -117,7 +117,7 @@ pub(crate) fn router(api: Api) -> std::io::Result<Router> {
     let no_route = async || {
         ApiError::new(
             Code::NotFound,
-            "there is no such call; GET /openapi.json lists them",
+            "there is no such call; GET /openapi.json lists them, and metrics and probes are on admin.listen",
         )
     };
     let wrong_method = async || {

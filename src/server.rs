@@ -38,7 +38,11 @@ impl Listener {
             }
         };
         let (listener, address) = bound.with_context(|| {
-            format!("cannot listen on {listen}; free it or change {name}.listen")
+            let remedy = match listen {
+                Listen::Tcp(_) => "free the port",
+                Listen::Unix(_) => "make sure that its directory exists and is writable",
+            };
+            format!("cannot listen on {listen}; {remedy}, or change {name}.listen")
         })?;
         tracing::info!(listener = name, %address, "listening");
         Ok((listener, address))

@@ -104,7 +104,7 @@ async fn stop(
     signals: &mut Signals,
 ) -> bool {
     let mut drain_until = Instant::now() + config.member.drain_timeout;
-    tracing::info!(drain_timeout = ?config.member.drain_timeout, "stopping: lending no more, waiting for open leases");
+    tracing::info!(drain_timeout = ?config.member.drain_timeout, "stopping once open leases are answered; a second signal ends that wait");
     hub.stop();
     if !consumer.has_subscribed() {
         return true;

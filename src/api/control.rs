@@ -189,7 +189,9 @@ pub async fn skip(
             Err(cause) => {
                 return Err(ApiError::new(
                     Code::DeadLetterFailed,
-                    format!("{cause}; or skip it with discard"),
+                    format!(
+                        "{cause}; or skip it all the same with --discard (`\"discard\": true`)"
+                    ),
                 ));
             }
         },

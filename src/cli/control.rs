@@ -149,7 +149,7 @@ impl Client {
         let listen = &self.listen;
         let reply = request.send().map_err(|error| {
             let cause = anyhow::Error::new(error).root_cause().to_string();
-            anyhow::anyhow!("no sidecar answers at {listen} ({cause}); give this command the sidecar's config or environment")
+            anyhow::anyhow!("no sidecar answers at {listen} ({cause}); start it with `pillion run`, or give this command its config or environment")
         })?;
         let status = reply.status();
         let not_ours = || {
@@ -160,6 +160,9 @@ impl Client {
         }
         let body: Value = reply.json().with_context(not_ours)?;
         let message = printable(body["error"]["message"].as_str().with_context(not_ours)?);
+        if status == reqwest::StatusCode::UNAUTHORIZED {
+            bail!("the sidecar wants its token; give this command the same api.token_file");
+        }
         if status == reqwest::StatusCode::BAD_REQUEST {
             bail!(BadUsage(message));
         }

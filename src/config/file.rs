@@ -47,6 +47,11 @@ pub fn parse(path: &Path) -> Result<Map<String, Value>, String> {
             .filter(|line| !line.is_empty() && !is_quote(line))
             .collect::<Vec<_>>()
             .join(": ")
+            + if format == FileFormat::Yaml {
+                "; a value that begins with { or holds \": \" needs quotes"
+            } else {
+                ""
+            }
     })
 }
 

@@ -189,6 +189,9 @@ impl<'a> Member<'a> {
             RDKafkaErrorCode::Authentication | RDKafkaErrorCode::GroupAuthorizationFailed => {
                 self.refused(detail)
             }
+            RDKafkaErrorCode::UnknownTopicOrPartition => {
+                self.report(format!("{detail}; create the topic, or correct kafka.topics"))
+            }
             // Says nothing that the errors of the single brokers have not.
             RDKafkaErrorCode::AllBrokersDown => {}
             _ => self.report(detail),

@@ -54,7 +54,7 @@ impl Member<'_> {
                 Loss::Evicted,
                 "the group went on without this member, or the topic is gone",
             );
-        } else if !partitions.is_empty() {
+        } else if !partitions.is_empty() && self.departure.is_none() {
             tracing::info!(
                 partitions = names(&partitions),
                 "partitions are being revoked; waiting for their leases"

@@ -1,5 +1,7 @@
 //! Whether this member could join the group, and where it would begin.
 
+use std::time::{Duration, Instant};
+
 use rdkafka::Offset;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
@@ -11,12 +13,13 @@ use crate::record::PartitionId;
 
 /// A lookup's own timeout is short, and the first may have to connect.
 const TRIES: usize = 3;
+const COORDINATOR_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 impl Inspection<'_> {
     pub fn group(&mut self, partitions: &[PartitionId]) {
         let name = &self.config.kafka.group;
         let subject = format!("group {name}");
-        match admin::describe_group(&self.client, name, TIMEOUT) {
+        match self.describe(name) {
             Ok(group) if group.access.read => {
                 let (verdict, text) = self.fit(&group);
                 self.note(verdict, &subject, text);
@@ -29,6 +32,21 @@ impl Inspection<'_> {
                 self.note(Verdict::Failure, &subject, text);
             }
             Err(code) => self.note(Verdict::Failure, &subject, code),
+        }
+    }
+
+    /// A cluster's first group request makes it create and load its offsets topic.
+    fn describe(&self, name: &str) -> Result<GroupDescription, RDKafkaErrorCode> {
+        let deadline = Instant::now() + TIMEOUT;
+        loop {
+            match admin::describe_group(&self.client, name, TIMEOUT) {
+                Err(
+                    RDKafkaErrorCode::CoordinatorLoadInProgress
+                    | RDKafkaErrorCode::CoordinatorNotAvailable
+                    | RDKafkaErrorCode::NotCoordinator,
+                ) if Instant::now() < deadline => std::thread::sleep(COORDINATOR_RETRY_DELAY),
+                described => return described,
+            }
         }
     }
 
