@@ -21,7 +21,7 @@ lint:
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --all-targets --test '*' -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
-	PATH=$$(deploy/install-tools cargo-deny shellcheck ruff mypy); \
+	PATH=$$(.ci/install-tools cargo-deny shellcheck ruff mypy); \
 	cargo deny --locked check licenses sources; \
 	shellcheck --external-sources $(SCRIPTS); \
 	ruff check --no-cache; \
@@ -45,7 +45,7 @@ test-openapi:
 
 test-deploy:
 	deploy/check
-	PATH=$$(deploy/install-tools); cargo test --locked --test monitoring -- --ignored
+	PATH=$$(.ci/install-tools); cargo test --locked --test monitoring -- --ignored
 
 # ROWS narrows it, as in `make bench ROWS=headline`.
 bench:

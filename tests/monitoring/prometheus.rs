@@ -1,7 +1,7 @@
-//! Tests that need `prometheus` and `promtool` on PATH, which `deploy/install-tools` provides:
+//! Tests that need `prometheus` and `promtool` on PATH, which `.ci/install-tools` provides:
 //!
 //! ```sh
-//! PATH=$(deploy/install-tools) cargo test --test monitoring -- --include-ignored
+//! PATH=$(.ci/install-tools) cargo test --test monitoring -- --include-ignored
 //! ```
 
 use std::fs::File;
