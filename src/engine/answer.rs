@@ -242,7 +242,7 @@ impl Buffer {
             }
             if let Answer::Reject { reason } = answer {
                 let reason = reason.clone().unwrap_or_else(|| "rejected".into());
-                self.trouble(ticket.slot).reason = Some(reason);
+                self.set_reason(ticket.slot, Some(reason));
                 self.mark(now, ticket.slot, Mark::DeadLetter);
             } else {
                 self.counts(ticket.ownership.index).acked += 1;

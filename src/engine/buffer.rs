@@ -288,7 +288,7 @@ impl Buffer {
         }
         partition.settled_end = partition.settled_end.max(slot.offset + 1);
         partition.held -= 1;
-        partition.held_bytes -= slot.cost();
+        partition.held_bytes -= slot.cost() + slot.trouble.as_deref().map_or(0, Trouble::cost);
         if slot.attempts == 0 {
             partition.unlent_bytes -= slot.cost();
         }

@@ -1,7 +1,7 @@
 //! How much to read, and which partitions not to fetch.
 //!
-//! Half of the buffer is divided into equal shares, which each partition can always have. The
-//! other half is a pool for whichever partitions need more.
+//! Half of the buffer is a pool for whichever partitions need it. Most of the rest is equal shares,
+//! which stuck partitions cannot take from the others. What is left is for those assigned later.
 //!
 //! Not reading costs nothing: librdkafka's queue fills and fetching stops. Pausing a partition
 //! throws away what librdkafka holds for it, so it is used only to let another partition through.
@@ -167,7 +167,7 @@ impl Buffer {
     /// Decides which partitions are crowding the rest, and returns the room left in the pool.
     fn share_out(&mut self, now: Instant, lease_bytes: usize) -> usize {
         let pool = self.settings.buffer_bytes / 2;
-        let share = pool / self.partitions.len().max(1);
+        let share = pool * 3 / 4 / self.partitions.len().max(1);
         let (mut held, mut pooled, mut is_one_waiting) = (lease_bytes, 0, false);
         for (_, p) in &self.partitions {
             held += p.held_bytes;
@@ -188,7 +188,8 @@ impl Buffer {
         if blocked {
             0
         } else {
-            room.min(pool.saturating_sub(pooled).max(share).max(1))
+            // Past the pool, small steps: whatever is read may all belong to a stuck partition.
+            room.min(pool.saturating_sub(pooled).max(share / 8).max(1))
         }
     }
 

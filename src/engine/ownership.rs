@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use super::Engine;
-use super::buffer::{Fetched, NIL, Ownership, RECORD_OVERHEAD_BYTES, Timer};
+use super::buffer::{Fetched, NIL, Ownership, Timer};
 use super::commit::WatchId;
 use super::lane::LaneState;
 use super::metadata::{Progress, TopicId};
@@ -63,12 +63,13 @@ impl Engine {
         let read_at = self.buffer.tenths_since_start(now);
         let mut went_back = false;
         let mut bytes = 0;
-        for Fetched {
-            offset,
-            leader_epoch,
-            record,
-        } in records
-        {
+        for fetched in records {
+            bytes += fetched.cost();
+            let Fetched {
+                offset,
+                leader_epoch,
+                record,
+            } = fetched;
             let partition = &self.buffer.partitions[index as usize];
             if partition.position.is_some_and(|position| offset < position) {
                 // A rebalance's pause can repeat the last record. Any other step back is a reset.
@@ -79,7 +80,6 @@ impl Engine {
                 went_back = true;
             }
             self.buffer.partitions[index as usize].last_read = Some((offset, leader_epoch));
-            bytes += record.size() + RECORD_OVERHEAD_BYTES;
             self.buffer.hold(now, read_at, index, offset, record);
         }
         self.turns

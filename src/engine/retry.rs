@@ -31,6 +31,15 @@ pub(super) struct Trouble {
     pub write_failures: u32,
 }
 
+impl Trouble {
+    /// What it takes of the buffer, its timer included.
+    pub fn cost(&self) -> usize {
+        size_of::<Self>()
+            + 2 * size_of::<(Instant, Timer)>()
+            + self.reason.as_deref().map_or(0, str::len)
+    }
+}
+
 /// One nack or expiry, as it applies to each of its records.
 pub(super) struct Setback {
     pub outcome: Outcome,
@@ -75,8 +84,9 @@ impl Setback {
 
 impl Buffer {
     pub fn trouble(&mut self, slot: u32) -> &mut Trouble {
-        self.slots[slot as usize].trouble.get_or_insert_with(|| {
-            Box::new(Trouble {
+        let slot = &mut self.slots[slot as usize];
+        slot.trouble.get_or_insert_with(|| {
+            let trouble = Box::new(Trouble {
                 setbacks: 0,
                 failures: 0,
                 reason: None,
@@ -86,8 +96,19 @@ impl Buffer {
                 writing: false,
                 write_error: None,
                 write_failures: 0,
-            })
+            });
+            self.partitions[slot.partition as usize].held_bytes += trouble.cost();
+            trouble
         })
+    }
+
+    pub fn set_reason(&mut self, slot: u32, reason: Option<Reason>) {
+        let trouble = self.trouble(slot);
+        let before = trouble.cost();
+        trouble.reason = reason;
+        let after = trouble.cost();
+        let partition = &mut self.partitions[self.slots[slot as usize].partition as usize];
+        partition.held_bytes = partition.held_bytes + after - before;
     }
 
     /// Sends back the record that failed: to a delay or, once exhausted, to the dead-letter topic.
@@ -100,8 +121,8 @@ impl Buffer {
         let trouble = self.trouble(index);
         trouble.failures = trouble.failures.saturating_add(charged.into());
         trouble.setbacks = trouble.setbacks.saturating_add(1);
-        trouble.reason.clone_from(&setback.reason);
         let setbacks = trouble.setbacks;
+        self.set_reason(index, setback.reason.clone());
         if charged && self.take_if_exhausted(now, index) {
             return self.mark(now, index, Mark::DeadLetter);
         }

@@ -13,23 +13,30 @@ struct Backlogs {
 
 impl Backlogs {
     fn new(partitions: usize) -> Self {
-        let mut script = Script::with(
+        let script = Script::with(
             Settings {
                 buffer_bytes: BUFFER_BYTES,
                 ..SETTINGS
             },
             "",
         );
-        for partition in 0..partitions as i32 {
-            script.assign(partition, Progress::at(0));
-            script.engine.handle_log_end(&id(partition), i64::MAX);
-        }
-        Self {
+        let mut backlogs = Self {
             script,
-            positions: vec![0; partitions],
-            paused: vec![false; partitions],
-            acked: vec![0; partitions],
-        }
+            positions: Vec::new(),
+            paused: Vec::new(),
+            acked: Vec::new(),
+        };
+        (0..partitions).for_each(|_| backlogs.add_partition());
+        backlogs
+    }
+
+    fn add_partition(&mut self) {
+        let partition = self.positions.len() as i32;
+        self.script.assign(partition, Progress::at(0));
+        self.script.engine.handle_log_end(&id(partition), i64::MAX);
+        self.positions.push(0);
+        self.paused.push(false);
+        self.acked.push(0);
     }
 
     /// The app takes one batch a tick, and acks all of it but partition `stuck`'s records.
@@ -120,4 +127,55 @@ fn the_buffer_is_named_as_the_limit_when_it_is_all_on_lease() {
         backlogs.read(&unkeyed(10));
     }
     assert_eq!(backlogs.script.limit(), Some(Limit::Buffer));
+}
+
+#[test]
+fn a_partition_assigned_after_another_has_filled_up_still_flows() {
+    let mut backlogs = Backlogs::new(1);
+    backlogs.run(10 * SECOND, "abcdefghij", Some(0));
+    backlogs.add_partition();
+    backlogs.run(10 * SECOND, "abcdefghij", Some(0));
+    assert!(backlogs.acked[1] > 300, "{:?}", backlogs.acked);
+}
+
+#[test]
+fn partitions_that_stick_one_after_another_leave_room_for_the_last() {
+    let mut script = Backlogs::new(12).script;
+    (0..11).for_each(|quiet| script.engine.handle_log_end(&id(quiet), 0));
+    for stuck in 0..11 {
+        // Like the reader, this takes all the room it is given before it carries out a pause.
+        let (mut position, mut is_paused) = (0, false);
+        while !is_paused {
+            let flow = script.engine.poll_flow(script.now);
+            for _ in 0..flow.room.div_ceil(200) {
+                script.feed(stuck, position, "a");
+                position += 1;
+            }
+            is_paused = flow.pause.contains(&id(stuck));
+            script.try_lend(WANT);
+            script.pass(TICK);
+            // The last partition has had its turn, so only crowding pauses another.
+            script.feed(11, 0, "");
+        }
+    }
+    script.try_lend(WANT);
+    assert!(script.engine.poll_flow(script.now).room > 0);
+}
+
+#[test]
+fn what_is_remembered_about_a_failure_counts_against_the_buffer() {
+    let mut script = Script::new("a");
+    let buffer_bytes = |script: &Script| script.engine.snapshot(script.now).buffer_bytes;
+    let before = buffer_bytes(&script);
+    let receipt = script.take(WANT, &[0]);
+    let nack = Answer::Nack {
+        delay: None,
+        reason: Some("x".repeat(500).into()),
+        unavailable: false,
+    };
+    script.answer(receipt, &nack);
+    assert!(buffer_bytes(&script) > before + 500);
+    script.pass(MINUTE);
+    script.ack_all();
+    assert_eq!(buffer_bytes(&script), 0);
 }
