@@ -74,6 +74,10 @@ impl Backlogs {
     }
 }
 
+fn buffer_bytes(script: &Script) -> usize {
+    script.engine.snapshot(script.now).buffer_bytes
+}
+
 #[test]
 fn a_partition_that_is_never_acked_does_not_hold_up_the_others() {
     for keys in ["abcdefghij", &unkeyed(10)] {
@@ -141,31 +145,30 @@ fn a_partition_assigned_after_another_has_filled_up_still_flows() {
 #[test]
 fn partitions_that_stick_one_after_another_leave_room_for_the_last() {
     let mut script = Backlogs::new(12).script;
+    // Only the last has a backlog that waits its turn.
     (0..11).for_each(|quiet| script.engine.handle_log_end(&id(quiet), 0));
     for stuck in 0..11 {
-        // Like the reader, this takes all the room it is given before it carries out a pause.
-        let (mut position, mut is_paused) = (0, false);
-        while !is_paused {
+        let mut position = 0;
+        // Like the reader, this takes all the room that it is given before it carries out a pause.
+        let was_paused = (0..100).any(|_| {
             let flow = script.engine.poll_flow(script.now);
-            for _ in 0..flow.room.div_ceil(200) {
+            let filled = buffer_bytes(&script) + flow.room;
+            while buffer_bytes(&script) < filled {
                 script.feed(stuck, position, "a");
                 position += 1;
             }
-            is_paused = flow.pause.contains(&id(stuck));
             script.try_lend(WANT);
             script.pass(TICK);
-            // The last partition has had its turn, so only crowding pauses another.
-            script.feed(11, 0, "");
-        }
+            flow.pause.contains(&id(stuck))
+        });
+        assert!(was_paused, "partition {stuck} after {position} records");
     }
-    script.try_lend(WANT);
     assert!(script.engine.poll_flow(script.now).room > 0);
 }
 
 #[test]
 fn what_is_remembered_about_a_failure_counts_against_the_buffer() {
     let mut script = Script::new("a");
-    let buffer_bytes = |script: &Script| script.engine.snapshot(script.now).buffer_bytes;
     let before = buffer_bytes(&script);
     let receipt = script.take(WANT, &[0]);
     let nack = Answer::Nack {
