@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Outgoing, Producer, Security, SendError};
+use super::{Outgoing, Producer, Security};
 use crate::config::Config;
 use crate::engine::{Letter, Reason};
 use crate::metrics::{Metrics, UNLABELLED};
@@ -96,18 +96,12 @@ impl DeadLetters {
             parts.value,
             parts.headers.chain(added),
         );
-        match self
-            .producer
-            .send(&[Outgoing {
-                topic,
-                partition: None,
-                record,
-            }])
-            .await
-        {
-            Ok(results) => results[0].map(drop).map_err(|failure| failure.to_string()),
-            Err(SendError::QueueFull) => Err("other dead letters fill the queue".into()),
-            Err(SendError::NoProducer(cause)) => Err(cause),
-        }
+        let outgoing = [Outgoing {
+            topic,
+            partition: None,
+            record,
+        }];
+        let results = self.producer.send_patiently(&outgoing).await?;
+        results[0].map(drop).map_err(|failure| failure.to_string())
     }
 }

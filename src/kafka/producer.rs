@@ -75,17 +75,29 @@ impl Producer {
 
     /// Queues all of the records or none, and waits for the broker's word on each.
     pub async fn send(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, SendError> {
-        let bytes: usize = records
-            .iter()
-            .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES)
-            .sum();
-        // What is larger than the whole queue goes alone.
-        let room = self
-            .queue
-            .clone()
-            .try_acquire_many_owned(bytes.min(QUEUE_BYTES) as u32);
+        let room = self.queue.clone().try_acquire_many_owned(room_for(records));
         let room = room.map_err(|_| SendError::QueueFull)?;
-        let native = self.native().map_err(SendError::NoProducer)?;
+        self.send_in(room, records)
+            .await
+            .map_err(SendError::NoProducer)
+    }
+
+    /// Waits for room in the queue. The error is why there is no producer.
+    pub(super) async fn send_patiently(
+        &self,
+        records: &[Outgoing<'_>],
+    ) -> Result<Vec<Placed>, String> {
+        let room = self.queue.clone().acquire_many_owned(room_for(records));
+        self.send_in(room.await.expect("never closed"), records)
+            .await
+    }
+
+    async fn send_in(
+        &self,
+        room: OwnedSemaphorePermit,
+        records: &[Outgoing<'_>],
+    ) -> Result<Vec<Placed>, String> {
+        let native = self.native()?;
 
         let (report, reported) = oneshot::channel();
         let results = vec![Err(Failure(RDKafkaErrorCode::PurgeQueue)); records.len()];
@@ -140,6 +152,14 @@ impl Producer {
         }
         Ok(native)
     }
+}
+
+/// What is larger than the whole queue goes alone.
+fn room_for(records: &[Outgoing<'_>]) -> u32 {
+    let sizes = records
+        .iter()
+        .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES);
+    sizes.sum::<usize>().min(QUEUE_BYTES) as u32
 }
 
 impl Failure {

@@ -37,6 +37,31 @@ fn a_record_that_is_always_nacked_is_dead_lettered_byte_for_byte() {
 }
 
 #[test]
+fn a_burst_of_large_dead_letters_waits_for_the_queue_and_none_fails() {
+    const RECORDS: usize = 40;
+    let kafka = Kafka::shared();
+    let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
+    let value = noise(512 << 10);
+    topic.produce(
+        topic
+            .numbered(RECORDS)
+            .map(|record| record.value(value.clone())),
+    );
+    let group = topic.group();
+    let sidecar = dead_lettering(&group, &dead_letters)
+        .set("delivery.ordering", "none")
+        .start();
+
+    let taken = sidecar.take(RECORDS);
+    assert_eq!(sidecar.answer("reject", taken, json!({})), []);
+    group.wait_for_log_ends();
+    assert_eq!(
+        sidecar.metric("pillion_dead_letter_failures_total", &[]),
+        0.0
+    );
+}
+
+#[test]
 fn a_missing_dead_letter_topic_holds_the_commit_until_it_is_created() {
     let group = backlog(1, 1);
     let dead_letters = group.topic.kafka.topic_named(&unique("missing"));
