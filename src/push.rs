@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -20,6 +21,8 @@ use crate::secret::TokenFile;
 const BACKOFF_MIN: Duration = Duration::from_millis(100);
 const BACKOFF_MAX: Duration = Duration::from_secs(5);
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
+/// The status is the answer, so a body that takes longer costs only its connection.
+const REPLY_BODY_TIMEOUT: Duration = Duration::from_secs(1);
 /// Below the 2 s after which the quickest common servers close an idle connection. A request sent
 /// just as they do would look like a failure of its record.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -116,9 +119,20 @@ impl Push {
         drop(batch);
         // With no reply in time, the lease expires by itself, unless the app has extended it.
         let post = tokio::time::timeout(self.config.delivery.lease, self.post(request));
-        match post.await.ok().and_then(|outcome| self.answer_for(outcome)) {
-            Some(answer) => _ = self.hub.answer(&[receipt], &answer),
-            None => self.hub.lease_ended(receipt).await,
+        let Ok((outcome, body)) = post.await else {
+            return self.hub.lease_ended(receipt).await;
+        };
+        let answer = self.answer_for(outcome);
+        if let Some(answer) = &answer {
+            self.hub.answer(&[receipt], answer);
+        }
+        // A connection is kept only if its reply is read to the end.
+        if let Some(mut body) = body {
+            let to_the_end = async { while let Some(Ok(_)) = body.frame().await {} };
+            let _ = tokio::time::timeout(REPLY_BODY_TIMEOUT, to_the_end).await;
+        }
+        if answer.is_none() {
+            self.hub.lease_ended(receipt).await;
         }
     }
 
@@ -155,25 +169,23 @@ impl Push {
         request
     }
 
-    async fn post(&self, request: Request<Full<Bytes>>) -> Outcome {
+    async fn post(&self, request: Request<Full<Bytes>>) -> (Outcome, Option<Incoming>) {
         match self.client.request(request).await {
             Ok(response) => {
-                let (head, mut body) = response.into_parts();
-                // A connection is kept only if its reply is read to the end.
-                while let Some(Ok(_)) = body.frame().await {}
-                Outcome::Answered(
-                    head.status,
-                    head.headers.get(header::RETRY_AFTER).and_then(retry_after),
-                )
+                let (head, body) = response.into_parts();
+                let wait = head.headers.get(header::RETRY_AFTER).and_then(retry_after);
+                (Outcome::Answered(head.status, wait), Some(body))
             }
             Err(error) => {
-                let is_connect = error.is_connect();
-                let cause = anyhow::Error::new(error).root_cause().to_string();
-                if is_connect {
-                    Outcome::Unreachable(cause)
+                let outcome = if error.is_connect() {
+                    Outcome::Unreachable
                 } else {
-                    Outcome::Broken(cause)
-                }
+                    Outcome::Broken
+                };
+                (
+                    outcome(anyhow::Error::new(error).root_cause().to_string()),
+                    None,
+                )
             }
         }
     }

@@ -150,3 +150,14 @@ fn a_status_means_unavailable_a_failure_or_a_rejection() {
         .map(|l| l.record.header_text("pillion.offset"));
     assert_eq!(Vec::from_iter(origins.flatten()), ["7", "8", "9"]);
 }
+
+#[test]
+fn a_2xx_acks_the_batch_even_if_its_body_never_ends() {
+    let (broker, app) = (Embedded::with_backlog(1), App::listen());
+    let _sidecar = app.sidecar(&broker).set("delivery.lease", "1h").start();
+
+    let mut connection = Connection::over(wait_for("a push", || app.0.accept().ok()).0);
+    connection.read();
+    connection.write("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n".to_owned());
+    broker.wait_for_committed(&[1]);
+}
