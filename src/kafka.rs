@@ -42,6 +42,7 @@ pub use self::seek::{Seek, SeekTarget, Sought};
 use crate::config::Config;
 use crate::hub::Hub;
 use crate::metrics::Metrics;
+use crate::record::PartitionId;
 
 /// The way to the Kafka thread, for the few things that do not go through the engine.
 #[derive(Clone)]
@@ -58,6 +59,13 @@ struct Shared {
     security: Arc<Security>,
     has_subscribed: AtomicBool,
     final_commit_failed: AtomicBool,
+}
+
+impl Shared {
+    fn count_reset(&self, id: &PartitionId) {
+        let resets = &self.metrics.offset_resets_total;
+        resets.with_label_values(&[&*id.topic]).inc();
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -57,7 +57,7 @@ metrics! {
     member_fenced_total: IntCounterVec [] "Times that another process held this member's instance id.",
     brokers_connected: GaugeVec [] "Brokers to which the consumer has a connection.",
     commits_total: IntCounterVec [] "Commits that the broker stored.",
-    commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error.",
+    commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error, or abandoned if the client closed first.",
     commit_duration_seconds: HistogramVec [] "From sending a commit to its result.",
     uncommitted_age_seconds: GaugeVec [] "How long the oldest settled record has waited for a commit.",
     offset_resets_total: IntCounterVec ["topic"] "Times that reading resumed elsewhere: after retention, a truncation or a recreated topic.",

@@ -12,6 +12,9 @@ pub fn refusal(name: &str) -> Option<&'static str> {
             "would commit records that the app has not acked; remove it (commit.interval sets the pace)"
         }
         "auto.offset.reset" => "could skip records after a reset; set kafka.start_from",
+        "check.crcs" => {
+            "makes librdkafka pass over a damaged batch, which would then be committed; remove it"
+        }
         "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
         "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
         "test.mock.num.brokers" => "would replace the brokers with a pretence; remove it",

@@ -76,8 +76,6 @@ pub fn consumer(config: &Config, security: &Security) -> ClientConfig {
             "max.partition.fetch.bytes",
             (buffer / 128).clamp(16 << 10, 16 << 20).to_string(),
         )
-        // librdkafka wants this to be no more than `fetch.max.bytes`. It does not limit what is read.
-        .set("message.max.bytes", "16384")
         // A full queue stops a partition for this long, however soon it is drained.
         .set("fetch.queue.backoff.ms", "2")
         // A resumed partition waits for the fetch in flight.
@@ -96,7 +94,10 @@ pub fn consumer(config: &Config, security: &Security) -> ClientConfig {
                     .to_string(),
             );
     }
-    complete(ours, config, security)
+    let mut settings = complete(ours, config, security);
+    // It does not limit what is read, and must not exceed `fetch.max.bytes`. The user's is for producers.
+    settings.set("message.max.bytes", "16384");
+    settings
 }
 
 /// A producer that reports every record as confirmed or failed within `timeout`.

@@ -23,7 +23,7 @@ pub struct Reader {
     runs: Vec<Run>,
     /// librdkafka remembers our pauses past a revoke.
     paused: BTreeSet<PartitionId>,
-    /// Partitions whose reset has been counted from librdkafka's log.
+    /// Partitions whose reset has been counted from librdkafka's log, until they are next read.
     counted_resets: BTreeSet<PartitionId>,
     error_log: Throttle,
 }
@@ -64,11 +64,7 @@ impl Reader {
     }
 
     pub fn note_reset(&mut self, shared: &Shared, id: PartitionId) {
-        shared
-            .metrics
-            .offset_resets_total
-            .with_label_values(&[&*id.topic])
-            .inc();
+        shared.count_reset(&id);
         self.counted_resets.insert(id);
     }
 
@@ -134,8 +130,8 @@ impl Reader {
             return;
         }
         let mut records = self.records.drain(..);
-        let went_back = shared.hub.with(|engine, now| {
-            let mut went_back = Vec::new();
+        let mut uncounted = Vec::new();
+        shared.hub.with(|engine, now| {
             for Run {
                 id, len, caught_up, ..
             } in self.runs.drain(..)
@@ -144,22 +140,15 @@ impl Reader {
                 let by_record = len > 0 && engine.handle_records(now, &id, &mut run);
                 // Those of a partition that is no longer ours.
                 run.for_each(drop);
-                if caught_up.is_some_and(|end| engine.handle_caught_up(now, &id, end)) || by_record
-                {
-                    went_back.push(id);
+                let by_end = caught_up.is_some_and(|end| engine.handle_caught_up(now, &id, end));
+                if !self.counted_resets.remove(&id) && (by_record || by_end) {
+                    uncounted.push(id);
                 }
             }
-            went_back
         });
-        for id in went_back {
+        for id in uncounted {
             tracing::warn!(partition = %id, "the log went back, so open receipts for it are stale");
-            if !self.counted_resets.remove(&id) {
-                shared
-                    .metrics
-                    .offset_resets_total
-                    .with_label_values(&[&*id.topic])
-                    .inc();
-            }
+            shared.count_reset(&id);
         }
     }
 }

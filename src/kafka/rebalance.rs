@@ -203,15 +203,12 @@ impl Member<'_> {
             }
         };
 
-        let Shared { hub, metrics, .. } = &**self.shared;
+        let hub = &self.shared.hub;
         for (id, start, is_stray) in &starts {
             let before = self.memory.topic_ids.insert(id.clone(), start.topic_id);
             if *is_stray || before.is_some_and(|before| before.differs_from(start.topic_id)) {
                 tracing::warn!(partition = %id, "the topic has been recreated; reading it from its start");
-                metrics
-                    .offset_resets_total
-                    .with_label_values(&[&*id.topic])
-                    .inc();
+                self.shared.count_reset(id);
             }
         }
         let offset = |start: &Start| {
