@@ -52,7 +52,7 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: pillion-admin}, periodSeconds: 2, timeoutSeconds: 2}
           resources:
             limits:
-              memory: 128Mi
+              memory: 256Mi
             requests:
               cpu: 100m
               memory: 64Mi

@@ -23,7 +23,7 @@ drainSeconds: 20
 # Sized for the default delivery.buffer of 32 MiB. There is no CPU limit: throttling delays heartbeats.
 resources:
   requests: {cpu: 100m, memory: 64Mi}
-  limits: {memory: 128Mi}
+  limits: {memory: 256Mi}
 
 # --- The workload
 
