@@ -158,6 +158,6 @@ fn a_2xx_acks_the_batch_even_if_its_body_never_ends() {
 
     let mut connection = Connection::over(wait_for("a push", || app.0.accept().ok()).0);
     connection.read();
-    connection.write("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n".to_owned());
+    connection.write("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n");
     broker.wait_for_committed(&[1]);
 }
