@@ -21,6 +21,7 @@ lint:
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
 	cargo clippy --locked --all-targets --test '*' -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
 	PATH=$$(.ci/install-tools cargo-deny shellcheck ruff mypy); \
 	cargo deny --locked check licenses sources; \
 	shellcheck --external-sources $(SCRIPTS); \
