@@ -116,11 +116,16 @@ impl Turns {
             }
             *self = Self::new(now);
         } else if self.bytes_this_turn >= turn_bytes && now >= self.began + TURN {
+            (self.began, self.bytes_this_turn) = (now, 0);
             for (_, partition) in partitions {
                 // One that has caught up takes little, and its next record should not wait.
-                partition.fetching.resting = partition.fetching.fed && partition.is_behind();
+                let rests = partition.fetching.fed && partition.is_behind();
+                // Only a new rest gives the hungry a new chance. Otherwise a trickle elsewhere
+                // would keep the round from ever running dry.
+                if !std::mem::replace(&mut partition.fetching.resting, rests) && rests {
+                    (self.advanced_at, self.bytes_since_advance) = (now, 0);
+                }
             }
-            *self = Self::new(now);
         }
     }
 }

@@ -182,3 +182,23 @@ fn what_is_remembered_about_a_failure_counts_against_the_buffer() {
     script.ack_all();
     assert_eq!(buffer_bytes(&script), 0);
 }
+
+#[test]
+fn a_trickle_does_not_keep_a_backlog_resting_for_a_partition_that_cannot_be_fetched() {
+    // Partition 0 has a backlog, 1 has one on a broker that is down, and 2 has caught up.
+    let mut script = Backlogs::new(3).script;
+    script.engine.handle_log_end(&id(2), 0);
+    let (mut is_paused, mut position) = (false, 0);
+    for tick in 0..100 {
+        let flow = script.engine.poll_flow(script.now);
+        is_paused = (is_paused || flow.pause.contains(&id(0))) && !flow.resume.contains(&id(0));
+        if !is_paused {
+            script.feed(0, position, "a");
+            position += 1;
+        }
+        script.feed(2, tick, "a");
+        script.ack_all();
+        script.pass(TICK);
+    }
+    assert!(position > 80, "fetched in {position} ticks of 100");
+}
