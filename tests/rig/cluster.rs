@@ -1,19 +1,18 @@
-//! An Apache Kafka cluster (KRaft) of its own, for tests that configure or harm the brokers.
+//! An Apache Kafka cluster of its own, for tests that configure or harm the brokers.
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Deref;
 use std::path::PathBuf;
 
-use super::java::QUICK_START;
+use super::java::{QUICK_START, default_version};
 use super::process::{read_log, show_on_failure};
-use super::{Kafka, Output, Port, Process, Scratch, java, java_tool, wait_until};
+use super::zookeeper::ZooKeeper;
+use super::{Kafka, Output, Port, Process, Scratch, java, wait_until};
 
 const CLUSTER_ID: &str = "cGlsbGlvbi10ZXN0LXJpZw";
 
-const PROPERTIES: [(&str, &str); 17] = [
-    ("process.roles", "broker,controller"),
-    ("controller.listener.names", "CONTROLLER"),
+const PROPERTIES: [(&str, &str); 15] = [
     ("inter.broker.listener.name", "PLAINTEXT"),
     ("auto.create.topics.enable", "false"),
     ("offsets.topic.num.partitions", "1"),
@@ -45,6 +44,7 @@ const FAILOVER_PROPERTIES: [(&str, &str); 5] = [
 ];
 
 pub struct ClusterBuilder {
+    version: String,
     nodes: usize,
     /// Each listener's name and security protocol.
     listeners: Vec<(String, String)>,
@@ -54,6 +54,13 @@ pub struct ClusterBuilder {
 }
 
 impl ClusterBuilder {
+    /// Runs another release of Kafka, such as `3.9.2`. One before 3.0 runs with ZooKeeper, which
+    /// refuses a killed node's restart until its session has ended.
+    pub fn version(mut self, version: &str) -> Self {
+        version.clone_into(&mut self.version);
+        self
+    }
+
     /// One node or three. Every topic is replicated to all of them.
     pub fn nodes(mut self, nodes: usize) -> Self {
         self.nodes = nodes;
@@ -91,27 +98,38 @@ impl ClusterBuilder {
     }
 
     /// Starts the nodes and waits until they all serve.
-    pub fn start(self) -> Cluster {
+    pub fn start(mut self) -> Cluster {
+        let zookeeper = self
+            .version
+            .starts_with("2.")
+            .then(|| ZooKeeper::start(&self.version));
+        if zookeeper.is_none() {
+            self = self.listener("CONTROLLER", "PLAINTEXT");
+        }
         let nodes: Vec<Node> = (1..)
             .take(self.nodes)
             .map(|id| Node::new(id, &self))
             .collect();
         for node in &nodes {
-            let file = node
-                .scratch
-                .write("server.properties", self.properties_of(node, &nodes));
-            let mut format = java_tool("kafka.tools.StorageTool");
-            format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(file);
-            Output::of(format.args(&self.format_args)).ok();
+            let properties = self.properties_of(node, &nodes, zookeeper.as_ref());
+            let file = node.scratch.write("server.properties", properties);
+            if zookeeper.is_none() {
+                let mut format = java(&self.version);
+                format.args(QUICK_START).arg("kafka.tools.StorageTool");
+                format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(file);
+                Output::of(format.args(&self.format_args)).ok();
+            }
         }
         let kafka = Kafka::at(&addresses(&nodes, "PLAINTEXT"));
         let mut cluster = Cluster {
             kafka,
             nodes,
+            version: self.version,
             jvm_flags: self.jvm_flags,
+            _zookeeper: zookeeper,
         };
         for node in &mut cluster.nodes {
-            node.spawn(&cluster.jvm_flags);
+            node.spawn(&cluster.version, &cluster.jvm_flags);
         }
         cluster.wait_until_serving();
         // The first use of a group creates the offsets topic, which no test should wait for.
@@ -119,10 +137,13 @@ impl ClusterBuilder {
         cluster
     }
 
-    fn properties_of(&self, node: &Node, nodes: &[Node]) -> String {
-        let voters = join(nodes, |node| {
-            format!("{}@{}", node.id, node.ports["CONTROLLER"].address())
-        });
+    fn properties_of(&self, node: &Node, nodes: &[Node], zookeeper: Option<&ZooKeeper>) -> String {
+        let quorum = match zookeeper {
+            Some(zookeeper) => zookeeper.address().to_string(),
+            None => join(nodes, |node| {
+                format!("{}@{}", node.id, node.ports["CONTROLLER"].address())
+            }),
+        };
         let listeners = join(&node.ports, |(name, port)| {
             format!("{name}://{}", port.address())
         });
@@ -136,10 +157,17 @@ impl ClusterBuilder {
         if nodes.len() > 1 {
             all.extend(FAILOVER_PROPERTIES);
         }
+        match zookeeper {
+            Some(_) => all.extend([("broker.id", id.as_str()), ("zookeeper.connect", &quorum)]),
+            None => all.extend([
+                ("node.id", id.as_str()),
+                ("process.roles", "broker,controller"),
+                ("controller.listener.names", "CONTROLLER"),
+                ("controller.quorum.voters", &quorum),
+            ]),
+        }
         all.extend([
-            ("node.id", id.as_str()),
             ("log.dirs", data.to_str().expect("a UTF-8 path")),
-            ("controller.quorum.voters", &voters),
             ("listeners", &listeners),
             ("listener.security.protocol.map", &protocols),
             ("default.replication.factor", &replicas),
@@ -161,21 +189,22 @@ impl ClusterBuilder {
 pub struct Cluster {
     kafka: Kafka,
     nodes: Vec<Node>,
+    version: String,
     jvm_flags: Vec<String>,
+    _zookeeper: Option<ZooKeeper>,
 }
 
 impl Cluster {
     pub fn builder() -> ClusterBuilder {
         let builder = ClusterBuilder {
+            version: default_version().to_owned(),
             nodes: 1,
             listeners: Vec::new(),
             properties: BTreeMap::new(),
             format_args: Vec::new(),
             jvm_flags: QUICK_START.map(str::to_owned).to_vec(),
         };
-        builder
-            .listener("PLAINTEXT", "PLAINTEXT")
-            .listener("CONTROLLER", "PLAINTEXT")
+        builder.listener("PLAINTEXT", "PLAINTEXT")
     }
 
     /// The bootstrap list of a listener.
@@ -191,7 +220,7 @@ impl Cluster {
     /// Starts a node again on its ports and data, killing it first if it runs.
     pub fn restart(&mut self, id: i32) {
         self.kill(id);
-        self.nodes[id as usize - 1].spawn(&self.jvm_flags);
+        self.nodes[id as usize - 1].spawn(&self.version, &self.jvm_flags);
         self.wait_until_serving();
     }
 
@@ -215,7 +244,10 @@ impl Cluster {
             };
             wait_until(&format!("broker {id} starts"), || {
                 assert_eq!(process.exited(), None, "broker {id} exited");
-                read_log(&log).contains("Kafka Server started")
+                let log = read_log(&log);
+                // The second is its wording under ZooKeeper.
+                log.contains("Kafka Server started")
+                    || log.contains(&format!("[KafkaServer id={id}] started"))
             });
             wait_until(&format!("broker {id} is listed"), || {
                 self.kafka.broker_ids().contains(&id)
@@ -254,10 +286,10 @@ impl Node {
         }
     }
 
-    fn spawn(&mut self, jvm_flags: &[String]) {
+    fn spawn(&mut self, version: &str, jvm_flags: &[String]) {
         // An earlier run's log would say that the node has started.
         let log = self.scratch.write("broker.log", "");
-        let mut broker = java();
+        let mut broker = java(version);
         broker
             .args(jvm_flags)
             .args(["-Dlog4j2.level=INFO", "kafka.Kafka", "server.properties"]);

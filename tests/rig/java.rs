@@ -14,8 +14,6 @@ const POM: &str = include_str!("pom.xml");
 pub(super) const QUICK_START: [&str; 3] =
     ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx384m"];
 
-static JARS: LazyLock<Result<PathBuf, String>> = LazyLock::new(fetch_jars);
-
 /// Where downloads are kept between runs.
 pub fn cache_dir() -> PathBuf {
     let xdg = env::var_os("XDG_CACHE_HOME").filter(|path| !path.is_empty());
@@ -25,9 +23,15 @@ pub fn cache_dir() -> PathBuf {
     base.expect("set XDG_CACHE_HOME or HOME").join("pillion")
 }
 
-/// `java` with Kafka on its class path.
-pub fn java() -> Command {
-    let jars = JARS.as_ref().unwrap_or_else(|cause| panic!("{cause}"));
+/// The version of Kafka that runs unless a test asks for another.
+pub(super) fn default_version() -> &'static str {
+    let (_, rest) = POM.split_once("<kafka.version>").expect("a version");
+    rest.split_once('<').expect("a closing tag").0
+}
+
+/// `java` with this version of Kafka on its class path.
+pub fn java(version: &str) -> Command {
+    let jars = fetch_jars(version).unwrap_or_else(|cause| panic!("{cause}"));
     let mut java = Command::new("java");
     // A killed JVM would leave its performance data file behind.
     java.arg("-XX:-UsePerfData").arg("-cp").arg(jars.join("*"));
@@ -36,18 +40,22 @@ pub fn java() -> Command {
 
 /// One of Kafka's own programs, such as `org.apache.kafka.tools.AclCommand`, or a Java source file.
 pub fn java_tool(main: &str) -> Command {
-    let mut java = java();
+    let mut java = java(default_version());
     java.args(QUICK_START).arg(main);
     java
 }
 
-fn fetch_jars() -> Result<PathBuf, String> {
-    require(
-        "java",
-        "Java 17 or later (Debian and Ubuntu: default-jdk-headless)",
-    )?;
+fn fetch_jars(version: &str) -> Result<PathBuf, String> {
+    static JAVA: LazyLock<Result<(), String>> = LazyLock::new(|| {
+        require(
+            "java",
+            "Java 17 or later (Debian and Ubuntu: default-jdk-headless)",
+        )
+    });
+    JAVA.clone()?;
     // Named after the pom, so that a changed pom fetches again.
-    let home = cache_dir().join(format!("kafka-{:08x}", crc32fast::hash(POM.as_bytes())));
+    let pom = crc32fast::hash(POM.as_bytes());
+    let home = cache_dir().join(format!("kafka-{version}-{pom:08x}"));
     fs::create_dir_all(&home).expect("create the cache directory");
     let lock = File::create(home.join("lock")).expect("open the cache's lock");
     lock.lock().expect("lock the cache");
@@ -60,11 +68,12 @@ fn fetch_jars() -> Result<PathBuf, String> {
         let goal = ["dependency:copy-dependencies", "-DoutputDirectory=partial"];
         let mut mvn = Command::new("mvn");
         mvn.args(["--batch-mode", "--quiet", "--strict-checksums"])
+            .arg(format!("-Dkafka.version={version}"))
             .args(goal);
         let output = Output::of(mvn.current_dir(&home));
         if output.code != Some(0) {
             return Err(format!(
-                "mvn could not fetch Kafka:\n{}{}",
+                "mvn could not fetch Kafka {version}:\n{}{}",
                 output.stdout, output.stderr
             ));
         }

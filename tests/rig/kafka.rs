@@ -29,9 +29,13 @@ struct Clients {
 }
 
 impl Kafka {
-    /// The brokers in `KAFKA_BROKERS`, or else one that all tests of this process share.
+    /// The brokers in `KAFKA_BROKERS`, or else one that all tests of this process share, which
+    /// runs `KAFKA_VERSION` if that is set.
     pub fn shared() -> Self {
-        static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| Cluster::builder().start());
+        static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| match env::var("KAFKA_VERSION") {
+            Ok(version) if !version.is_empty() => Cluster::builder().version(&version).start(),
+            _ => Cluster::builder().start(),
+        });
         match env::var("KAFKA_BROKERS") {
             Ok(brokers) if !brokers.is_empty() => Self::at(&brokers),
             _ => Self::clone(&CLUSTER),

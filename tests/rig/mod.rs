@@ -31,6 +31,7 @@ mod record;
 mod sidecar;
 mod topic;
 mod wait;
+mod zookeeper;
 
 pub use api::{Api, Batch, Delivery, PartitionStatus, RawBatch, Refusal, Reply, Status};
 pub use cluster::{Cluster, ClusterBuilder};

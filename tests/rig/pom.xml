@@ -8,7 +8,8 @@
   <packaging>pom</packaging>
 
   <properties>
-    <kafka.version>4.3.1</kafka.version>
+    <!-- The default. The rig overrides it to run another version. -->
+    <kafka.version>4.4.0</kafka.version>
   </properties>
 
   <dependencies>
@@ -35,6 +36,10 @@
       <plugin>
         <artifactId>maven-dependency-plugin</artifactId>
         <version>3.8.1</version>
+        <configuration>
+          <!-- Before 4.0 they do bring one, and which of two bindings wins is left to chance. -->
+          <excludeArtifactIds>slf4j-log4j12,slf4j-reload4j</excludeArtifactIds>
+        </configuration>
       </plugin>
     </plugins>
   </build>

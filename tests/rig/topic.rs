@@ -76,6 +76,13 @@ impl Topic {
         wait_until("the topic is gone", || {
             self.try_leaders().is_some_and(|all| all.is_empty())
         });
+        // Under ZooKeeper the name stays taken a little longer.
+        let successor = NewTopic::new(&self.name, 1, TopicReplication::Fixed(-1));
+        let dry_run = options().validate_only(true);
+        wait_until("the topic's name is free", || {
+            let results = block_on(self.kafka.admin().create_topics([&successor], &dry_run));
+            results.is_ok_and(|results| results[0].is_ok())
+        });
     }
 
     /// Removes a partition's records below `offset`, as retention would.
