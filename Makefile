@@ -6,10 +6,12 @@ SHELL := bash
 # Real-Kafka tests mostly wait, so more of them than there are cores can run at once.
 KAFKA_TEST_THREADS ?= 4
 
+KAFKA_VERSIONS ?= 2.8.2 3.9.2 4.4.0
+
 # Every tracked shell script, whatever its name.
 SCRIPTS = $(shell git grep -lE '^(\#!.*sh$$|\# shellcheck shell=)' -- ':!*.md' ':!*.rs')
 
-.PHONY: test packages lint lint-examples test-quick test-kafka test-examples test-openapi test-deploy bench soak e2e
+.PHONY: test packages lint lint-examples test-quick test-kafka test-versions test-examples test-openapi test-deploy bench soak e2e
 
 test: packages lint lint-examples test-quick test-kafka test-examples test-openapi test-deploy
 
@@ -37,6 +39,10 @@ test-quick:
 
 test-kafka:
 	cargo test --locked --test kafka -- --test-threads $(KAFKA_TEST_THREADS)
+
+# The main job, a restart with gaps and a recreated topic, on old and new brokers.
+test-versions:
+	tests/versions $(KAFKA_VERSIONS)
 
 test-examples:
 	cargo test --locked --test examples
