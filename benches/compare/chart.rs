@@ -100,6 +100,7 @@ fn text(x: usize, top: usize, anchor: &str, markup: &str) -> String {
 fn colour(contender: Contender) -> &'static str {
     match contender {
         Contender::Pillion => "#0072b2",
+        Contender::Baseline => "#56b4e9",
         Contender::Strimzi => "#e69f00",
         Contender::Dapr => "#cc79a7",
         Contender::Bare => "#b1b8c0",

@@ -29,6 +29,9 @@ pub struct Programs {
     /// The pillion binary
     #[arg(long, env = "PILLION_BINARY", value_name = "PATH", default_value = env!("CARGO_BIN_EXE_pillion"), hide_default_value = true)]
     pillion: PathBuf,
+    /// Another pillion binary to run in every row, such as the last release
+    #[arg(long, env = "PILLION_BASELINE", value_name = "PATH")]
+    baseline: Option<PathBuf>,
     /// The command that starts Strimzi Bridge, without its arguments
     #[arg(
         long,
@@ -49,7 +52,11 @@ pub struct Programs {
 
 impl Programs {
     pub fn has(&self, contender: Contender) -> bool {
-        matches!(contender, Contender::Pillion | Contender::Bare) || self.peer(contender).is_ok()
+        match contender {
+            Contender::Pillion | Contender::Bare => true,
+            Contender::Baseline => self.baseline.is_some(),
+            Contender::Strimzi | Contender::Dapr => self.peer(contender).is_ok(),
+        }
     }
 
     /// The shell replaces itself, so that the process we watch is the peer.
@@ -104,6 +111,10 @@ impl Launcher {
     pub fn start(&mut self, contender: Contender, assignment: &Assignment) -> Result<Running> {
         match contender {
             Contender::Pillion => pillion::start(&self.programs.pillion, assignment),
+            Contender::Baseline => {
+                let binary = self.programs.baseline.as_ref().context("no baseline")?;
+                pillion::start(binary, assignment)
+            }
             Contender::Strimzi => self
                 .bridges
                 .start(self.programs.peer(contender)?, assignment),

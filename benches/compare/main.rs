@@ -42,7 +42,7 @@ struct Options {
     /// Print the names of the selected rows
     #[arg(long)]
     list: bool,
-    /// Runs of each contender [default: 3 in rows with a peer, else 1]
+    /// Runs of each contender [default: 3 in rows with a peer or a baseline, else 1]
     #[arg(long)]
     rounds: Option<NonZeroUsize>,
     /// Run only these contenders
@@ -143,6 +143,9 @@ fn select(options: &Options) -> Result<Vec<Row>> {
     };
     let scale = |records: u64| (records as f64 * size) as u64;
     let mut rows: Vec<Row> = rows::all().filter(named).collect();
+    if programs.has(Contender::Baseline) {
+        rows = rows.into_iter().map(Row::with_baseline).collect();
+    }
     for Row {
         workload,
         contenders,

@@ -1,7 +1,7 @@
 //! One row of the table: a workload, who runs it, and what Pillion should reach.
 
 use crate::target::Target;
-use crate::workload::Contender::{self, Bare, Dapr, Pillion, Strimzi};
+use crate::workload::Contender::{self, Bare, Baseline, Dapr, Pillion, Strimzi};
 use crate::workload::{Load, Workload};
 
 pub struct Row {
@@ -45,9 +45,18 @@ impl Row {
         self
     }
 
+    /// The baseline runs straight after Pillion, and sets a floor under the headline rates.
+    pub fn with_baseline(self) -> Self {
+        let row = self.beside(&[Baseline]);
+        match row.name.starts_with("headline/") && row.workload.load == Load::Drain {
+            true => row.expect(&[Target::Rate(0.9, Baseline)]),
+            false => row,
+        }
+    }
+
     pub fn has_peer(&self) -> bool {
         self.contenders
             .iter()
-            .any(|contender| matches!(contender, Strimzi | Dapr))
+            .any(|contender| matches!(contender, Baseline | Strimzi | Dapr))
     }
 }

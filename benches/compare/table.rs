@@ -17,9 +17,18 @@ const COLUMNS: [Metric; 6] = [
 
 pub fn render(plan: &Plan) -> String {
     let names = COLUMNS.map(Metric::name).join(" | ");
+    let yardsticks = yardsticks(plan);
+    let ratios: Vec<String> = yardsticks
+        .iter()
+        .map(|to| format!("Rate to {to}"))
+        .collect();
+    let numbers = COLUMNS.len() + ratios.len() + 1;
     let mut lines = vec![
-        format!("| Row | Contender | {names} | Rate to bare loop | Runs | Targets |"),
-        format!("| --- | --- |{} --- |", " ---: |".repeat(COLUMNS.len() + 2)),
+        format!(
+            "| Row | Contender | {names} | {} | Runs | Targets |",
+            ratios.join(" | ")
+        ),
+        format!("| --- | --- |{} --- |", " ---: |".repeat(numbers)),
     ];
     let mut shown = Vec::new();
     for row in &plan.rows {
@@ -27,7 +36,7 @@ pub fn render(plan: &Plan) -> String {
             let trial = Trial::new(contender, row.workload);
             // Many rows share one bare loop; the ratio stands for it after its first line.
             if contender != Contender::Bare || !shown.contains(&trial) {
-                lines.push(line(plan, row, &trial));
+                lines.push(line(plan, row, &trial, yardsticks));
                 shown.push(trial);
             }
         }
@@ -47,7 +56,16 @@ pub fn render(plan: &Plan) -> String {
     )
 }
 
-fn line(plan: &Plan, row: &Row, trial: &Trial) -> String {
+/// The contenders that every rate is compared with.
+fn yardsticks(plan: &Plan) -> &'static [Contender] {
+    let has_baseline = |row: &Row| row.contenders.contains(&Contender::Baseline);
+    match plan.rows.iter().any(has_baseline) {
+        true => &[Contender::Bare, Contender::Baseline],
+        false => &[Contender::Bare],
+    }
+}
+
+fn line(plan: &Plan, row: &Row, trial: &Trial, yardsticks: &[Contender]) -> String {
     let name = if trial.contender == row.contenders[0] {
         format!("`{}`", row.name)
     } else {
@@ -58,14 +76,12 @@ fn line(plan: &Plan, row: &Row, trial: &Trial) -> String {
             .map(|value| metric.show(value))
             .unwrap_or_default()
     });
-    let rate = |trial| plan.median(trial, Metric::RecordsPerSecond);
-    let bare = Trial::new(Contender::Bare, row.workload);
-    let to_bare = match rate(trial).zip(rate(&bare)) {
-        Some((own, bare)) if row.contenders.contains(&Contender::Bare) => {
-            format!("{:.2}x", own / bare)
-        }
+    let rate = |trial: &Trial| plan.median(trial, Metric::RecordsPerSecond);
+    let ratio = |&to| match rate(trial).zip(rate(&Trial::new(to, row.workload))) {
+        Some((own, other)) if row.contenders.contains(&to) => format!("{:.2}x", own / other),
         _ => String::new(),
     };
+    let ratios = yardsticks.iter().map(ratio).collect::<Vec<_>>().join(" | ");
     let remarks: Vec<String> = match plan.failure(trial) {
         Some(_) => vec!["**failed**".to_owned()],
         None => verdicts(plan, row)
@@ -77,7 +93,7 @@ fn line(plan: &Plan, row: &Row, trial: &Trial) -> String {
     };
     let (figures, runs, remarks) = (figures.join(" | "), plan.runs(trial), remarks.join("; "));
     format!(
-        "| {name} | {} | {figures} | {to_bare} | {runs} | {remarks} |",
+        "| {name} | {} | {figures} | {ratios} | {runs} | {remarks} |",
         trial.contender
     )
 }

@@ -8,6 +8,8 @@ use crate::dataset::Dataset;
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
     Pillion,
+    /// Another build of Pillion, such as the last release
+    Baseline,
     Strimzi,
     Dapr,
     Bare,
@@ -17,6 +19,7 @@ impl fmt::Display for Contender {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::Pillion => "Pillion",
+            Self::Baseline => "baseline",
             Self::Strimzi => "Strimzi",
             Self::Dapr => "Dapr",
             Self::Bare => "bare loop",
@@ -120,7 +123,7 @@ impl Trial {
             ..Workload::new(workload.load, workload.dataset, batch)
         };
         let workload = match contender {
-            Contender::Pillion => workload,
+            Contender::Pillion | Contender::Baseline => workload,
             Contender::Strimzi | Contender::Dapr => common(workload.batch),
             Contender::Bare => common(1),
         };
