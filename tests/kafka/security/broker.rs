@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use std::thread;
 
 use super::authority::Identity;
-use crate::rig::{Cluster, Group, Output, Scratch, Settings, Topic, java_tool, unique};
+use crate::rig::{Cluster, Group, Scratch, Settings, Topic, unique};
 
 /// May do anything.
 pub const USER: &str = "app";
@@ -118,9 +118,8 @@ impl Secured {
     /// Replaces a user's SCRAM-SHA-512 password, or makes the user.
     pub fn set_password(&self, user: &str, password: &str) {
         let credential = format!("SCRAM-SHA-512=[password={password}]");
-        let mut tool = java_tool("kafka.admin.ConfigCommand");
-        tool.args(["--bootstrap-server", self.cluster.brokers(), "--alter"]);
-        Output::of(tool.args(["--user", user, "--add-config", &credential])).ok();
+        let arguments = ["--alter", "--user", user, "--add-config", &credential];
+        self.cluster.tool("ConfigCommand", &arguments);
     }
 
     pub fn topic(&self, prefix: &str, partitions: i32) -> Topic {
