@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use super::java::{QUICK_START, default_version};
 use super::process::{read_log, show_on_failure};
 use super::zookeeper::ZooKeeper;
-use super::{Kafka, Output, Port, Process, Scratch, java, wait_until};
+use super::{Kafka, Output, Port, Process, Scratch, Segment, Topic, java, wait_until};
 
 const CLUSTER_ID: &str = "cGlsbGlvbi10ZXN0LXJpZw";
 
@@ -234,6 +234,12 @@ impl Cluster {
 
     pub fn log(&self, id: i32) -> String {
         read_log(&self.nodes[id as usize - 1].log_path())
+    }
+
+    /// The segment of a partition that starts at `base_offset`, on node 1.
+    pub fn segment(&self, topic: &Topic, partition: i32, base_offset: i64) -> Segment {
+        let file = format!("data/{}-{partition}/{base_offset:020}.log", topic.name);
+        Segment(self.nodes[0].scratch.path().join(file))
     }
 
     fn wait_until_serving(&mut self) {
