@@ -18,6 +18,7 @@ mod flow;
 mod gaps;
 mod lanes;
 mod leases;
+mod logs;
 mod produce;
 mod push;
 mod runbook;
