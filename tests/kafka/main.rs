@@ -19,6 +19,7 @@ mod gaps;
 mod lanes;
 mod leases;
 mod logs;
+mod old_broker;
 mod produce;
 mod push;
 mod runbook;
