@@ -21,6 +21,7 @@ mod leases;
 mod logs;
 mod old_broker;
 mod produce;
+mod properties;
 mod push;
 mod runbook;
 #[cfg(feature = "schema")]
