@@ -1,5 +1,7 @@
 //! Where a group starts on a topic that is new to it.
 
+use serde_json::{Value, json};
+
 use super::fleet::{Fleet, Protocol};
 use crate::rig::Kafka;
 
@@ -48,4 +50,39 @@ fn latest_does_not_apply_to_a_topic_on_which_the_group_has_any_commit() {
     let sidecar = group.sidecar().set("kafka.start_from", "latest").start();
     let lent = sidecar.take(13);
     assert_eq!((lent[0].position(), lent[3].position()), ((0, 7), (1, 0)));
+}
+
+#[test]
+fn latest_warns_with_the_number_of_records_that_it_passes_over() {
+    let [long, short, empty, known] = [3, 1, 2, 2].map(|count| Kafka::shared().topic(count));
+    long.produce(long.numbered(60));
+    // What retention has removed is not passed over.
+    long.delete_records(1, 5);
+    short.produce(short.numbered(7));
+    known.produce(known.numbered(20));
+    let group = known.group();
+    group.commit(0, 7, "");
+
+    let topics = [&long, &short, &empty, &known].map(|topic| topic.name.as_str());
+    let mut sidecar = group
+        .sidecar()
+        .set("kafka.topics", topics.join(","))
+        .set("kafka.start_from", "latest")
+        .start();
+    group.on(&long).wait_for_log_ends();
+    group.on(&short).wait_for_log_ends();
+    // By now every topic has a commit, so a second run has nothing to add.
+    sidecar.restart();
+    sidecar.consume(13);
+    sidecar.stop();
+
+    let log = sidecar.log();
+    let passed_over = |topic| -> Vec<Value> {
+        log.lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|line| line["level"] == "WARN" && line["topic"] == topic)
+            .filter_map(|line| line.get("records").cloned())
+            .collect()
+    };
+    assert_eq!(json!(topics.map(passed_over)), json!([[55], [7], [], []]));
 }
