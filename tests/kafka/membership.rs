@@ -24,6 +24,7 @@ macro_rules! for_each_protocol {
     )+};
 }
 
+mod commit_log;
 mod fleet;
 mod ledger;
 mod load;
@@ -32,6 +33,7 @@ mod eviction;
 mod faults;
 mod fencing;
 mod operator;
+mod renewal;
 mod resets;
 mod restart;
 mod scaling;

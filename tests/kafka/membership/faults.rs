@@ -3,7 +3,6 @@
 //! and `PILLION_SOAK_SEED` picks the schedule.
 
 mod audit;
-mod commit_log;
 
 use std::env;
 use std::thread;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
-use super::commit_log::{self, Commit};
+use crate::membership::commit_log::{self, Commit};
 use crate::membership::fleet::{Fleet, Pod, count};
 use crate::membership::ledger::{Ledger, Run, Sighting, Tally};
 
