@@ -10,7 +10,6 @@ mod http;
 mod measure;
 mod orders;
 mod plan;
-mod proxy;
 #[path = "../../tests/rig/mod.rs"]
 mod rig;
 mod row;

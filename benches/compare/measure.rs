@@ -11,8 +11,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use crate::contender::{Assignment, Launcher, Running};
 use crate::dataset::total;
 use crate::figures::{Figures, Metric};
-use crate::proxy::Proxy;
-use crate::rig::{Group, Kafka};
+use crate::rig::{Group, Kafka, Proxy};
 use crate::watched::CpuTimes;
 use crate::workload::{Load, Trial};
 
@@ -75,7 +74,7 @@ impl Bench {
         } = *trial;
         let proxy = workload
             .broker_distance
-            .map(|distance| self.proxy(group, distance))
+            .map(|distance| self.proxy(distance))
             .transpose()?;
         let brokers = proxy
             .as_ref()
@@ -94,22 +93,11 @@ impl Bench {
             .map_err(|error| anyhow!("{error:#}\n{}", running.process.log_tail()))
     }
 
-    fn proxy(&self, group: &Group, distance: Duration) -> Result<Proxy> {
-        let metadata = self
-            .kafka
-            .admin()
-            .inner()
-            .fetch_metadata(Some(&group.topic.name), COMMIT_PATIENCE)?;
-        let broker = metadata
-            .brokers()
-            .first()
-            .filter(|broker| metadata.brokers().len() == 1 && broker.host() == "127.0.0.1");
-        let broker = broker.context("this row needs a single broker that advertises 127.0.0.1")?;
-        Proxy::start(
-            broker.host().to_owned(),
-            broker.port().try_into()?,
-            distance,
-        )
+    fn proxy(&self, distance: Duration) -> Result<Proxy> {
+        let proxy = Proxy::try_to(&self.kafka)
+            .context("this row needs a single broker that advertises 127.0.0.1")?;
+        proxy.add_round_trip(distance);
+        Ok(proxy)
     }
 }
 

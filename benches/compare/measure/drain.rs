@@ -37,7 +37,7 @@ pub fn timed(bench: &mut Bench, trial: &Trial, last_rate: Option<f64>) -> Result
         position.verify(running, position.backlog)?;
         if let Some(proxy) = proxy {
             let delivered = position.backlog as f64 * workload.dataset.record_bytes() as f64;
-            let ratio = proxy.fetched_bytes() as f64 / delivered;
+            let ratio = proxy.reply_bytes() as f64 / delivered;
             ensure!(ratio >= 1.0, "records went around the proxy");
             figures.insert(Metric::FetchedPerDelivered, ratio);
         }
