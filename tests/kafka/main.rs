@@ -20,6 +20,7 @@ mod lanes;
 mod leases;
 mod logs;
 mod old_broker;
+mod network;
 mod produce;
 mod properties;
 mod push;
