@@ -14,6 +14,7 @@ mod commits;
 mod controls;
 mod dead_letters;
 mod delivery;
+mod denied_topic;
 mod flow;
 mod gaps;
 mod lanes;
