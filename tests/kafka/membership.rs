@@ -37,6 +37,7 @@ mod renewal;
 mod resets;
 mod restart;
 mod scaling;
+mod silence;
 mod start_from;
 mod stopping;
 mod topics;

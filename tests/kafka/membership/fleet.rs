@@ -1,8 +1,9 @@
 //! The pods of one group, each a sidecar and an app that acks all that it is lent.
 
-use std::fmt::Display;
+use std::fmt::{Debug, Display};
 use std::process::ExitStatus;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
@@ -10,7 +11,7 @@ use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 use super::ledger::Ledger;
 use super::load::{App, Load};
 use crate::rig::{
-    Group, Kafka, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
+    Group, Kafka, Proxy, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
 };
 
 /// Longer than any step of a test, so nothing that a test sees comes from a session's end.
@@ -60,6 +61,16 @@ fn set_session_on_broker(group: &Group, session: Duration) {
     for result in runtime.unwrap().block_on(request).expect("reach a broker") {
         result.expect("set the group's session timeout");
     }
+}
+
+/// Runs the cases at once, for tests that mostly wait. A failure names its case.
+pub fn side_by_side<T: Debug + Send>(cases: impl IntoIterator<Item = T>, run: impl Fn(T) + Sync) {
+    thread::scope(|scope| {
+        for case in cases {
+            let named = thread::Builder::new().name(format!("{case:?}"));
+            named.spawn_scoped(scope, || run(case)).expect("a thread");
+        }
+    });
 }
 
 /// A counter's value, over all its labels.
@@ -149,6 +160,14 @@ impl Fleet {
         let app = App::start(sidecar.api.clone(), Arc::clone(&self.ledger));
         let name = name.to_owned();
         self.pods.push(Pod { name, sidecar, app });
+    }
+
+    /// Adds a StatefulSet's next pod, which alone goes through `proxy`, and waits for its share.
+    pub fn add_behind(&mut self, proxy: &Proxy) {
+        let direct = self.settings.clone();
+        self.settings = direct.clone().set("kafka.brokers", proxy.address());
+        self.scale_up_to(self.pods.len() + 1);
+        self.settings = direct;
     }
 
     /// Adds a StatefulSet's next pods until there are `replicas`, and waits for their shares.
