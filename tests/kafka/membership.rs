@@ -36,6 +36,7 @@ mod operator;
 mod renewal;
 mod resets;
 mod restart;
+mod revoking;
 mod scaling;
 mod silence;
 mod start_from;
