@@ -32,6 +32,7 @@ mod load;
 mod eviction;
 mod faults;
 mod fencing;
+mod hard_stops;
 mod operator;
 mod renewal;
 mod resets;
