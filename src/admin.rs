@@ -10,12 +10,13 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 
 use crate::config::Config;
-use crate::hub::{Hub, MemberState};
+use crate::group;
+use crate::hub::Hub;
 use crate::metrics::Metrics;
 
 /// Longer than the usual scrape interval, so that Prometheus keeps its connection.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
-/// Far longer than any broker call that the Kafka thread waits for.
+/// Far longer than anything that the member or the reader waits for.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
 const NOT_HERE: &str = "this is /livez, /readyz and /metrics; the app API is on api.listen\n";
 
@@ -35,11 +36,12 @@ pub fn router(admin: Admin) -> Router {
 }
 
 async fn livez(State(admin): State<Arc<Admin>>) -> (StatusCode, &'static str) {
-    match admin.hub.health().beat_at.elapsed() < STALLED_AFTER {
+    let beats = admin.hub.health().beats;
+    match beats.iter().all(|at| at.elapsed() < STALLED_AFTER) {
         true => (StatusCode::OK, "ok\n"),
         false => (
             StatusCode::SERVICE_UNAVAILABLE,
-            "the Kafka thread has stalled\n",
+            "a Kafka thread has stalled\n",
         ),
     }
 }
@@ -48,7 +50,7 @@ async fn readyz(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
     let health = admin.hub.health();
     let state = health.state.name();
     match (health.state, health.reason) {
-        (MemberState::Running, _) => (StatusCode::OK, "ok\n".into()),
+        (group::State::Running, _) => (StatusCode::OK, "ok\n".into()),
         (_, Some(reason)) => (
             StatusCode::SERVICE_UNAVAILABLE,
             format!("{state}: {reason}\n"),

@@ -28,7 +28,7 @@ use self::error::{ApiError, Code};
 pub(crate) use self::status::Status;
 use crate::config::Config;
 use crate::hub::Hub;
-use crate::kafka::{Consumer, DeadLetters, Producer};
+use crate::kafka::{DeadLetters, Member, Operator, Producer};
 use crate::lender::Lender;
 use crate::metrics::Metrics;
 use crate::secret::TokenFile;
@@ -43,7 +43,8 @@ pub(crate) struct Api {
     pub hub: Arc<Hub>,
     pub metrics: Arc<Metrics>,
     pub lender: Arc<Lender>,
-    pub consumer: Consumer,
+    pub member: Member,
+    pub operator: Operator,
     pub dead_letters: Arc<DeadLetters>,
     pub producer: Producer,
 }

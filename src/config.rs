@@ -18,6 +18,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use secrecy::SecretString;
 
 pub use keys::reference;
+pub use properties::canonical as canonical_property;
 pub use rules::Mistakes;
 pub use source::Source;
 

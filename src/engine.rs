@@ -13,6 +13,7 @@ mod ownership;
 mod partition;
 mod pause;
 mod pool;
+mod read;
 mod receipt;
 mod retry;
 mod snapshot;
@@ -27,6 +28,7 @@ pub use dead_letter::{Letter, SkipError};
 pub use flow::Flow;
 pub use lend::{Batch, Lent, Want};
 pub use ownership::Start;
+pub use read::{Obstacle, ObstacleKind, Read, ReadId};
 pub use receipt::{MalformedReceipt, Receipt};
 pub use snapshot::{Limit, Oldest, PartitionSnapshot, Snapshot, TopicCounts};
 
@@ -66,8 +68,10 @@ pub struct Wakeups {
     pub receivers: bool,
     /// A lease has ended, or a commit watch has its outcome.
     pub watchers: bool,
-    /// [`Engine::poll_flow`], [`Engine::poll_commit`] or a drain has news.
-    pub kafka: bool,
+    /// [`Engine::poll_flow`] has news.
+    pub reader: bool,
+    /// [`Engine::poll_commit`] or a drain has news.
+    pub member: bool,
     /// [`Engine::poll_letter`] has a record.
     pub letters: bool,
     /// [`Engine::poll_timeout`] has moved earlier.
@@ -79,9 +83,10 @@ pub struct Wakeups {
 /// Events and the time go in through `handle_*`; `poll_*` says what is due now, so nothing stale
 /// waits in a queue. After any call, [`Engine::take_wakeups`] says whom to wake.
 ///
-/// - Kafka's side: `handle_assigned`, then `poll_flow` and `handle_records`, and `poll_commit` and
-///   `handle_commit`. To give a partition up: `drain`, wait for `is_drained` and `is_committed`,
-///   then `handle_ended`. For a loss, `handle_ended` alone.
+/// - The member's side: `handle_assigned`, then `poll_commit` and `handle_commit`. To give a
+///   partition up: `drain`, wait for `is_drained` and `is_committed`, then `handle_ended`. For a
+///   loss, `handle_ended` alone.
+/// - The reader's side: `poll_flow` and `reads`, then `handle_records` and whatever else it finds.
 /// - The app's side: `lend`, then `handle_answer` or `handle_extend`.
 /// - Dead letters: `poll_letter`, then `handle_letter`.
 /// - Time: call `handle_timeout` at `poll_timeout`.

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::engine::{
     self, Answer, Batch, Engine, Letter, NotStored, Reason, Receipt, Refused, Want, WatchId,
 };
+use crate::group::State;
 use crate::throttle::Throttle;
 
 pub struct Hub {
@@ -23,43 +24,28 @@ pub struct Hub {
     watchers: Notify,
     letters: Notify,
     timer: Notify,
-    kafka_thread: OnceLock<Thread>,
+    threads: [OnceLock<Thread>; 2],
     waiting_receives: AtomicUsize,
     stopping: AtomicBool,
     health: Mutex<Health>,
     nack_log: Throttle,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum MemberState {
-    Joining,
-    Running,
-    /// Fenced, or another fatal error. A new client is on its way.
-    Fenced,
-    Left,
-    Stopping,
-}
-
-impl MemberState {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Joining => "joining",
-            Self::Running => "running",
-            Self::Fenced => "fenced",
-            Self::Left => "left",
-            Self::Stopping => "stopping",
-        }
-    }
+/// One of the two threads that face Kafka.
+#[derive(Clone, Copy)]
+pub enum Loop {
+    Member,
+    Reader,
 }
 
 /// What the probes and status say about the member.
 #[derive(Clone)]
 pub struct Health {
-    pub state: MemberState,
+    pub state: State,
     /// Why it is not running, where more is known than the state says.
     pub reason: Option<Reason>,
-    /// When the Kafka thread last went round its loop.
-    pub beat_at: Instant,
+    /// When each [`Loop`] last went round.
+    pub beats: [Instant; 2],
 }
 
 pub struct Stopping;
@@ -92,14 +78,14 @@ impl Hub {
             watchers: Notify::new(),
             letters: Notify::new(),
             timer: Notify::new(),
-            kafka_thread: OnceLock::new(),
+            threads: Default::default(),
             waiting_receives: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
             nack_log: Throttle::new(),
             health: Mutex::new(Health {
-                state: MemberState::Joining,
+                state: State::Joining,
                 reason: None,
-                beat_at: now,
+                beats: [now; 2],
             }),
         }
     }
@@ -123,8 +109,11 @@ impl Hub {
         if wakeups.timer {
             self.timer.notify_one();
         }
-        if wakeups.kafka {
-            self.wake_kafka();
+        if wakeups.reader {
+            self.wake(Loop::Reader);
+        }
+        if wakeups.member {
+            self.wake(Loop::Member);
         }
         result
     }
@@ -212,7 +201,7 @@ impl Hub {
         let health = lock(&self.health).clone();
         match self.is_stopping() {
             true => Health {
-                state: MemberState::Stopping,
+                state: State::Stopping,
                 reason: None,
                 ..health
             },
@@ -220,24 +209,21 @@ impl Hub {
         }
     }
 
-    pub fn set_state(&self, state: MemberState, reason: Option<Reason>) {
-        *lock(&self.health) = Health {
-            state,
-            reason,
-            beat_at: Instant::now(),
-        };
+    pub fn set_state(&self, state: State, reason: Option<Reason>) {
+        let mut health = lock(&self.health);
+        (health.state, health.reason) = (state, reason);
     }
 
-    pub fn beat(&self, now: Instant) {
-        lock(&self.health).beat_at = now;
+    pub fn beat(&self, of: Loop, now: Instant) {
+        lock(&self.health).beats[of as usize] = now;
     }
 
-    pub fn set_kafka_thread(&self, thread: Thread) {
-        self.kafka_thread.get_or_init(|| thread);
+    pub fn set_thread(&self, of: Loop, thread: Thread) {
+        self.threads[of as usize].get_or_init(|| thread);
     }
 
-    pub fn wake_kafka(&self) {
-        self.kafka_thread.get().inspect(|thread| thread.unpark());
+    pub fn wake(&self, of: Loop) {
+        self.threads[of as usize].get().inspect(|it| it.unpark());
     }
 
     async fn wait<T>(&self, news: &Notify, mut poll: impl FnMut(&mut Engine) -> Option<T>) -> T {
@@ -254,11 +240,16 @@ impl Hub {
 
 /// A wait for the broker to store something, cancelled when dropped.
 pub struct CommitWatch {
-    pub hub: Arc<Hub>,
-    pub id: WatchId,
+    hub: Arc<Hub>,
+    id: WatchId,
 }
 
 impl CommitWatch {
+    pub fn new(hub: &Arc<Hub>, id: WatchId) -> Self {
+        let hub = hub.clone();
+        Self { hub, id }
+    }
+
     pub async fn stored_within(self, limit: Duration) -> Result<(), NotStored> {
         let outcome = self
             .hub

@@ -5,7 +5,8 @@
 //!
 //! ```text
 //! cli > sidecar > admin, api, letters, pod, push > kafka, lender, server
-//!     > codec, hub, metrics > config > engine > record, secret, subscription, throttle
+//!     > codec, hub, metrics > config > group > engine
+//!     > record, secret, subscription, throttle
 //! ```
 
 mod admin;
@@ -14,6 +15,7 @@ pub mod cli;
 pub mod codec;
 pub mod config;
 pub mod engine;
+pub mod group;
 mod hub;
 mod kafka;
 mod lender;
@@ -25,5 +27,5 @@ pub mod record;
 mod secret;
 mod server;
 mod sidecar;
-mod subscription;
+pub mod subscription;
 mod throttle;

@@ -8,7 +8,9 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
-use crate::engine::Snapshot;
+use crate::engine::{ObstacleKind, Snapshot};
+use crate::group::Loss;
+use crate::record::PartitionId;
 
 /// For a metric with no labels.
 pub const UNLABELLED: &[&str] = &[];
@@ -55,12 +57,13 @@ metrics! {
     partitions_revoked_total: IntCounterVec [] "Partitions given up in good order.",
     partitions_lost_total: IntCounterVec ["reason"] "Partitions taken away with no chance to commit: evicted, fenced or fatal.",
     member_fenced_total: IntCounterVec [] "Times that another process held this member's instance id.",
-    brokers_connected: GaugeVec [] "Brokers to which the consumer has a connection.",
-    commits_total: IntCounterVec [] "Commits that the broker stored.",
+    brokers_connected: GaugeVec [] "Brokers to which the member has a connection.",
+    commits_total: IntCounterVec [] "Commits that the broker stored, renewals included.",
     commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error, or abandoned if the client closed first.",
     commit_duration_seconds: HistogramVec [] "From sending a commit to its result.",
     uncommitted_age_seconds: GaugeVec [] "How long the oldest settled record has waited for a commit.",
     offset_resets_total: IntCounterVec ["topic"] "Times that reading resumed elsewhere: after retention, a truncation or a recreated topic.",
+    fetch_errors_total: IntCounterVec ["reason"] "Tries to fetch that failed: damaged, unreadable, batch_too_large, fetch_failing, or timed_out for a connection that fell silent.",
     records_delivered_total: IntCounterVec ["topic"] "Deliveries to the app, repeats included.",
     records_acked_total: IntCounterVec ["topic"] "Records that the app acked.",
     records_retried_total: IntCounterVec ["topic", "cause"] "Records that went back: nack, expired or unavailable.",
@@ -73,6 +76,7 @@ metrics! {
     schema_registry_failures_total: IntCounterVec [] "Times that a batch was held back because the registry did not answer.",
     buffer_bytes: GaugeVec [] "What unsettled records take of delivery.buffer.",
     partition_lag: GaugeVec ["topic", "partition"] "Offsets from the group's commit to the end of the log.",
+    partition_limited: GaugeVec ["topic", "partition", "code"] "1 while something holds the partition back, with the code that status gives.",
     oldest_unsettled_age_seconds: GaugeVec ["topic", "partition"] "Time since the record that holds the commit point was read; 0 if there is none.",
     http_requests_total: IntCounterVec ["route", "status"] "Requests to the app API.",
     http_request_duration_seconds: HistogramVec ["route"] "Time to answer them, a receive's wait included.",
@@ -105,10 +109,9 @@ impl Metrics {
         ];
         for (family, values) in [
             (&metrics.rebalances_total, &["assign", "revoke", "lost"][..]),
-            (
-                &metrics.partitions_lost_total,
-                &["evicted", "fenced", "fatal"],
-            ),
+            (&metrics.partitions_lost_total, &Loss::ALL.map(Loss::name)),
+            (&metrics.fetch_errors_total, &ObstacleKind::FAULTS),
+            (&metrics.fetch_errors_total, &["timed_out"]),
             (&metrics.commit_failures_total, &commit_errors),
         ] {
             values
@@ -123,6 +126,16 @@ impl Metrics {
             .with_label_values(&[env!("CARGO_PKG_VERSION")])
             .set(1.0);
         metrics
+    }
+
+    pub fn count_reset(&self, id: &PartitionId) {
+        self.offset_resets_total
+            .with_label_values(&[&*id.topic])
+            .inc();
+    }
+
+    pub fn count_fetch_error(&self, reason: &str) {
+        self.fetch_errors_total.with_label_values(&[reason]).inc();
     }
 
     /// The text format. `member` has the values of `member_info`'s labels.
@@ -150,6 +163,7 @@ impl Metrics {
 
         self.member_info.reset();
         self.partition_lag.reset();
+        self.partition_limited.reset();
         self.oldest_unsettled_age_seconds.reset();
         self.member_info.with_label_values(&member).set(1.0);
         for partition in partitions {
@@ -158,6 +172,10 @@ impl Metrics {
                 self.partition_lag
                     .with_label_values(&labels)
                     .set(lag as f64);
+            }
+            if let Some(limit) = &partition.limit {
+                let labels = [labels[0], labels[1], limit.name()];
+                self.partition_limited.with_label_values(&labels).set(1.0);
             }
             let age = partition
                 .oldest

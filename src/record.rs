@@ -1,4 +1,4 @@
-//! A Kafka record's bytes, and the name of the partition that they came from.
+//! A Kafka record's bytes, and its place: a partition and a position in its log.
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,6 +22,24 @@ impl PartitionId {
 impl fmt::Display for PartitionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.topic, self.number)
+    }
+}
+
+/// An offset, and a leader epoch at which the log is known to have reached it. A later leader may
+/// lack the end of that log and give its offsets to other records, which only the epoch shows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub offset: i64,
+    pub leader_epoch: Option<i32>,
+}
+
+impl Position {
+    /// With no epoch, so that it is taken on trust.
+    pub fn at(offset: i64) -> Self {
+        Self {
+            offset,
+            leader_epoch: None,
+        }
     }
 }
 

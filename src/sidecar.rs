@@ -10,8 +10,9 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use crate::admin::{self, Admin};
 use crate::api::{self, Api};
 use crate::config::{Config, Listen};
+use crate::group::Stop;
 use crate::hub::Hub;
-use crate::kafka::{Consumer, DeadLetters, Producer, Security, Stop};
+use crate::kafka::{self, DeadLetters, Member, Operator, Producer, Security};
 use crate::lender::Lender;
 use crate::metrics::Metrics;
 use crate::push::Push;
@@ -44,7 +45,8 @@ pub async fn run(
     // Bind before joining: a second copy started by mistake must fail before it fences the first.
     let (api_listener, api_address) = Listener::bind("api", &config.api.listen)?;
     let (admin_listener, admin_address) = Listener::bind("admin", &config.admin_listen)?;
-    let (consumer, stopped) = Consumer::spawn(
+    kafka::spawn_feed(&config, hub.clone(), metrics.clone(), security.clone())?;
+    let member = Member::spawn(
         config.clone(),
         hub.clone(),
         metrics.clone(),
@@ -64,10 +66,14 @@ pub async fn run(
         metrics: metrics.clone(),
     });
     let api = api::router(Api {
-        producer: Producer::for_app(config.clone(), security),
+        producer: Producer::for_app(security.clone()),
+        operator: Operator {
+            hub: hub.clone(),
+            security,
+        },
         config: config.clone(),
         hub: hub.clone(),
-        consumer: consumer.clone(),
+        member: member.clone(),
         metrics,
         lender,
         dead_letters,
@@ -78,7 +84,7 @@ pub async fn run(
     let connections = GracefulShutdown::new();
     let lifetime = async {
         signals.next().await;
-        stop(&config, &hub, &consumer, stopped, &mut signals).await
+        stop(&config, &hub, &member, &mut signals).await
     };
     let committed = tokio::select! {
         committed = lifetime => committed,
@@ -96,31 +102,24 @@ pub async fn run(
 }
 
 /// Drains, commits, and stays or leaves. True if everything settled was committed.
-async fn stop(
-    config: &Config,
-    hub: &Hub,
-    consumer: &Consumer,
-    stopped: impl Future,
-    signals: &mut Signals,
-) -> bool {
+async fn stop(config: &Config, hub: &Hub, member: &Member, signals: &mut Signals) -> bool {
     let mut drain_until = Instant::now() + config.member.drain_timeout;
     tracing::info!(drain_timeout = ?config.member.drain_timeout, "stopping once open leases are answered; a second signal ends that wait");
     hub.stop();
-    if !consumer.has_subscribed() {
+    if member.cancel_first_join() {
         return true;
     }
     let leave = pod::should_leave(&config.member).await;
 
-    let mut stopped = std::pin::pin!(stopped);
     loop {
         let deadline = drain_until + COMMIT_AND_LEAVE;
-        consumer.stop(Stop {
+        let stop = Stop {
             leave,
             drain_until,
             deadline,
-        });
+        };
         tokio::select! {
-            _ = &mut stopped => break,
+            () = member.stop(stop) => break,
             () = tokio::time::sleep_until(deadline.into()) => break,
             () = signals.next() => {
                 tracing::info!("signalled again: not waiting for open leases");
@@ -128,8 +127,7 @@ async fn stop(
             }
         }
     }
-    !consumer.has_final_commit_failed()
-        && hub.with(|engine, _| engine.is_committed(&engine.owned()))
+    !member.has_last_commit_failed() && hub.with(|engine, _| engine.is_committed(&engine.owned()))
 }
 
 struct Signals {

@@ -12,8 +12,9 @@ use super::error::{ApiError, Code};
 use super::shapes::{Offset, PartitionNumber, TopicPartition};
 use super::{Api, COMMIT_TIMEOUT, Shared};
 use crate::engine::SkipError;
+use crate::group::LeaveError;
 use crate::hub::CommitWatch;
-use crate::kafka::{CommandError, Seek, SeekTarget};
+use crate::kafka::{OperatorError, Seek, SeekTarget};
 use crate::record::PartitionId;
 
 /// Neither field means everything, later assignments too. `partition` needs `topic`.
@@ -71,6 +72,9 @@ pub struct SkipRequest {
 #[derive(Serialize, ToSchema)]
 pub struct Skipped {
     dead_lettered: bool,
+    /// After a skip of what cannot be read: the offset at which reading goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resumed_at: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -101,7 +105,7 @@ pub async fn resume(
 ) -> Result<Json<Paused>, ApiError> {
     let paused = set_paused(&api, &scope, false)?;
     if scope.topic.is_none() {
-        api.consumer.rejoin();
+        api.member.rejoin();
     }
     Ok(paused)
 }
@@ -128,7 +132,7 @@ pub async fn seek(
         partition: request.partition.map(|p| p.0 as i32),
         to,
     };
-    let sought = api.consumer.seek(seek).await?;
+    let sought = api.operator.seek(seek).await?;
     sought.commit.stored_within(COMMIT_TIMEOUT).await?;
     let moved = sought.moved.into_iter().map(|(id, from, to)| Moved {
         topic: id.topic.to_string(),
@@ -146,10 +150,11 @@ pub async fn seek(
 /// Settle one record without the app
 ///
 /// It goes through the dead-letter topic if there is one, and is committed before the reply.
+/// With the `offset` of a partition's `limited_by`, it passes over the stretch that cannot be read.
 #[utoipa::path(post, path = "/v1/skip", tag = "operations", request_body = SkipRequest, responses(
     (status = 200, description = "Settled and committed.", body = Skipped),
     (status = 409, description = "This member does not hold that record, or it is not first in its lane.", body = ApiError),
-    (status = 503, description = "The dead-letter write or the commit failed.", body = ApiError),
+    (status = 503, description = "The dead-letter write or the commit failed, or the broker did not answer.", body = ApiError),
 ))]
 pub async fn skip(
     State(api): Shared,
@@ -158,29 +163,19 @@ pub async fn skip(
     check_subscribed(&api, &request.topic)?;
     let id = PartitionId::new(&request.topic, request.partition.0 as i32);
     let offset = request.offset.0;
-    let letter = api
-        .hub
-        .with(|engine, _| engine.find_to_skip(&id, offset))
-        .map_err(|error| {
-            let (code, cause) = match error {
-                SkipError::NotOwned => (
-                    Code::NotOwned,
-                    "this member does not own it; call the pod that does".into(),
-                ),
-                SkipError::NotHeld => (
-                    Code::NotHeld,
-                    "it has settled or is not read yet; see `pillion status`".into(),
-                ),
-                SkipError::Behind(first) => (
-                    Code::NotHeld,
-                    format!("offset {first} comes first in its lane; settle that one"),
-                ),
-            };
-            ApiError::new(
-                code,
-                format!("cannot skip offset {offset} of {id}: {cause}"),
-            )
-        })?;
+    let refuse = |error| cannot_skip(&id, offset, error);
+    let is_unreadable = api.hub.with(|engine, _| engine.is_unreadable(&id, offset));
+    if is_unreadable.map_err(refuse)? {
+        let skipped = api.operator.skip_unreadable(&id, offset).await?;
+        let (resumed_at, commit) = skipped.map_err(refuse)?;
+        commit.stored_within(COMMIT_TIMEOUT).await?;
+        return Ok(Json(Skipped {
+            dead_lettered: false,
+            resumed_at: Some(resumed_at),
+        }));
+    }
+    let letter = api.hub.with(|engine, _| engine.find_to_skip(&id, offset));
+    let letter = letter.map_err(refuse)?;
     let dead_lettered = match api.config.dead_letter.topic {
         None => false,
         Some(_) => match api.dead_letters.write(&letter).await {
@@ -200,13 +195,13 @@ pub async fn skip(
     let id = api
         .hub
         .with(|engine, now| engine.handle_skip(now, letter.ticket, dead_lettered));
-    CommitWatch {
-        hub: api.hub.clone(),
-        id,
-    }
-    .stored_within(COMMIT_TIMEOUT)
-    .await?;
-    Ok(Json(Skipped { dead_lettered }))
+    CommitWatch::new(&api.hub, id)
+        .stored_within(COMMIT_TIMEOUT)
+        .await?;
+    Ok(Json(Skipped {
+        dead_lettered,
+        resumed_at: None,
+    }))
 }
 
 /// Leave the group
@@ -220,20 +215,48 @@ pub async fn leave(
     State(api): Shared,
     Body(Empty {}): Body<Empty>,
 ) -> Result<Json<Empty>, ApiError> {
-    api.consumer.leave().await?;
+    api.member.leave().await?.map_err(|error| match error {
+        LeaveError::CommitFailed => ApiError::new(
+            Code::CommitFailed,
+            "left, but the last commit failed; some acked records will be delivered again",
+        ),
+        LeaveError::Unconfirmed => ApiError::new(
+            Code::BrokerUnavailable,
+            "the group did not confirm the leave; any partitions move at the session timeout",
+        ),
+    })?;
     Ok(Json(Empty {}))
 }
 
-impl From<CommandError> for ApiError {
-    fn from(error: CommandError) -> Self {
+impl From<OperatorError> for ApiError {
+    fn from(error: OperatorError) -> Self {
         match error {
-            CommandError::Stopping => crate::hub::Stopping.into(),
-            CommandError::NotOwned(message) => Self::new(Code::NotOwned, message),
-            CommandError::OutOfRange(message) => Self::new(Code::OutOfRange, message),
-            CommandError::Broker(message) => Self::new(Code::BrokerUnavailable, message),
-            CommandError::CommitFailed(message) => Self::new(Code::CommitFailed, message),
+            OperatorError::NotOwned(message) => Self::new(Code::NotOwned, message),
+            OperatorError::OutOfRange(message) => Self::new(Code::OutOfRange, message),
+            OperatorError::Broker(message) => Self::new(Code::BrokerUnavailable, message),
         }
     }
+}
+
+fn cannot_skip(id: &PartitionId, offset: i64, error: SkipError) -> ApiError {
+    let (code, cause) = match error {
+        SkipError::NotOwned => (
+            Code::NotOwned,
+            "this member does not own it; call the pod that does".into(),
+        ),
+        SkipError::NotHeld => (
+            Code::NotHeld,
+            "it has settled or is not read yet; see `pillion status`".into(),
+        ),
+        SkipError::Behind(first) => (
+            Code::NotHeld,
+            format!("offset {first} comes first; settle that one"),
+        ),
+    };
+    ApiError::new(
+        code,
+        format!("cannot skip offset {offset} of {id}: {cause}"),
+    )
 }
 
 fn set_paused(api: &Api, scope: &Scope, paused: bool) -> Result<Json<Paused>, ApiError> {

@@ -166,12 +166,9 @@ pub async fn ack(
         let message = "the receipts in `refused` were not taken, and their records may come again";
         ApiError::new(Code::Refused, message).with_refused(Some(describe(refused)))
     })?;
-    CommitWatch {
-        hub: api.hub.clone(),
-        id,
-    }
-    .stored_within(COMMIT_TIMEOUT)
-    .await?;
+    CommitWatch::new(&api.hub, id)
+        .stored_within(COMMIT_TIMEOUT)
+        .await?;
     Ok(Json(Answered {
         refused: Vec::new(),
     }))

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Shared;
-use crate::engine::{Limit, PartitionSnapshot};
+use crate::engine::{Limit, Obstacle, ObstacleKind, PartitionSnapshot};
+use crate::record::PartitionId;
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Status {
@@ -43,6 +44,9 @@ pub struct PartitionStatus {
 pub struct LimitedBy {
     pub code: String,
     pub message: String,
+    /// The first offset that cannot be read, which a skip takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<i64>,
 }
 
 /// The record that holds the commit point.
@@ -79,10 +83,12 @@ pub async fn status(State(api): Shared) -> Json<Status> {
 
 fn describe(partition: PartitionSnapshot, registry_outage: Option<&str>) -> PartitionStatus {
     let limited_by = match registry_outage {
-        Some(outage) if partition.held > 0 && !partition.paused => {
-            Some(("schema_registry", outage.into()))
-        }
-        _ => partition.limit.map(explain),
+        Some(outage) if partition.held > 0 && !partition.paused => Some(LimitedBy {
+            code: "schema_registry".into(),
+            message: outage.into(),
+            offset: None,
+        }),
+        _ => partition.limit.map(|limit| explain(&partition.id, &limit)),
     };
     PartitionStatus {
         topic: partition.id.topic.to_string(),
@@ -93,10 +99,7 @@ fn describe(partition: PartitionSnapshot, registry_outage: Option<&str>) -> Part
         held: partition.held,
         leased: partition.leased,
         paused: partition.paused,
-        limited_by: limited_by.map(|(code, message)| LimitedBy {
-            code: code.into(),
-            message,
-        }),
+        limited_by,
         oldest: partition.oldest.map(|oldest| OldestRecord {
             offset: oldest.offset,
             attempts: oldest.attempts,
@@ -106,42 +109,63 @@ fn describe(partition: PartitionSnapshot, registry_outage: Option<&str>) -> Part
     }
 }
 
-fn explain(limit: Limit) -> (&'static str, String) {
-    let (code, message) = match limit {
-        Limit::DeadLetterFailing(error) => return ("dead_letter_failing", error.to_string()),
-        Limit::Paused => (
-            "paused",
-            "paused by an operator; `pillion resume` restarts it",
-        ),
-        Limit::Draining => ("draining", "being given up; waiting for open leases"),
-        Limit::DeadLetterBudget => (
-            "dead_letter_budget",
-            "exhausted records keep retrying because the budget is empty; mend the app or raise dead_letter.burst",
-        ),
-        Limit::MetadataFull => (
-            "metadata_full",
-            "the commit can hold no more acks past a gap; settle the oldest records, or `pillion skip` them",
-        ),
-        Limit::Retrying => (
-            "retrying",
-            "the oldest record is being retried; mend the app, or `pillion skip` it",
-        ),
-        Limit::HotKey => (
-            "hot_key",
-            "most records wait behind another of their lane; raise max_per_lane",
-        ),
-        Limit::Buffer => (
-            "buffer",
-            "the buffer is full of unsettled records; raise delivery.buffer",
-        ),
-        Limit::App => (
-            "app",
-            "records are ready and wait for the app; add workers or raise max_records",
-        ),
-        Limit::Broker => (
-            "broker",
-            "waiting for the broker; if it is far away, raise delivery.buffer, which sets the size of a fetch",
-        ),
+fn explain(id: &PartitionId, limit: &Limit) -> LimitedBy {
+    let limited_by = |message: &str, offset| LimitedBy {
+        code: limit.name().into(),
+        message: message.into(),
+        offset,
     };
-    (code, message.into())
+    let message = match limit {
+        Limit::Fetch(obstacle) => {
+            return limited_by(&explain_obstacle(id, obstacle), obstacle.kind.skippable());
+        }
+        Limit::DeadLetterFailing(error) => error,
+        Limit::Paused => "paused by an operator; `pillion resume` restarts it",
+        Limit::Draining => "being given up; waiting for open leases",
+        Limit::DeadLetterBudget => {
+            "exhausted records keep retrying because the budget is empty; mend the app or raise dead_letter.burst"
+        }
+        Limit::MetadataFull => {
+            "the commit can hold no more acks past a gap; settle the oldest records, or `pillion skip` them"
+        }
+        Limit::Retrying => "the oldest record is being retried; mend the app, or `pillion skip` it",
+        Limit::HotKey => "most records wait behind another of their lane; raise max_per_lane",
+        Limit::Buffer => "the buffer is full of unsettled records; raise delivery.buffer",
+        Limit::App => "records are ready and wait for the app; add workers or raise max_records",
+        Limit::Broker => {
+            "waiting for the broker, which is slow or far away; check its load and the network on the way"
+        }
+    };
+    limited_by(message, None)
+}
+
+fn explain_obstacle(id: &PartitionId, Obstacle { kind, detail }: &Obstacle) -> String {
+    let PartitionId { topic, number } = id;
+    let skip = |offset| {
+        format!(
+            "give its records up with `pillion skip --topic {topic} --partition {number} --offset {offset}`"
+        )
+    };
+    let elect = "make a sound replica the leader";
+    match kind {
+        ObstacleKind::Damaged(at) => format!(
+            "the log is damaged at offset {at} ({detail}); {elect}, or {}",
+            skip(at)
+        ),
+        ObstacleKind::Unreadable(at) => format!(
+            "the broker returns nothing from offset {at} ({detail}), so the batch there is damaged or its tiered storage does not answer; {elect}, or {}",
+            skip(at)
+        ),
+        ObstacleKind::BatchTooLarge(at) => format!(
+            "the batch at offset {at} unpacks to more than a third of the limit ({detail}); set that under kafka.properties to three times the batch's size, and give the pod memory for the batch, or {}",
+            skip(at)
+        ),
+        ObstacleKind::FetchFailing => format!("cannot fetch: {detail}"),
+        ObstacleKind::Throttled => format!(
+            "{detail} throttles this client; raise the consumer_byte_rate quota of its user or client id"
+        ),
+        ObstacleKind::OpenTransaction(at) => format!(
+            "waiting for a transaction that has been open since offset {at}, with {detail} from there on; its producer must end it, or `kafka-transactions.sh find-hanging` finds it"
+        ),
+    }
 }

@@ -1,6 +1,6 @@
 //! `pillion status`: which partition is stuck, on which record, and why.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::io::IsTerminal;
 use std::time::Duration;
@@ -61,7 +61,8 @@ fn render(status: &Status) -> String {
     }
 
     let mut rows = vec![HEADINGS.map(str::to_owned)];
-    let mut legend = BTreeMap::new();
+    // Two partitions with one code may need different remedies.
+    let mut legend = BTreeSet::new();
     for partition in &status.partitions {
         let oldest = partition.oldest.as_ref();
         legend.extend(

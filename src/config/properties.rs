@@ -1,4 +1,31 @@
-//! Which raw librdkafka settings are refused, and which are secret.
+//! Which raw librdkafka settings are refused, which are secret, and which are the same.
+
+/// The settings that librdkafka knows by two names: each alias, and the name that it stands for.
+const ALIASES: [(&str, &str); 11] = [
+    ("acks", "request.required.acks"),
+    ("bootstrap.servers", "metadata.broker.list"),
+    ("compression.type", "compression.codec"),
+    ("delivery.timeout.ms", "message.timeout.ms"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("max.in.flight", "max.in.flight.requests.per.connection"),
+    ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+    ("retries", "message.send.max.retries"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+    (
+        "sasl.oauthbearer.client.credentials.client.id",
+        "sasl.oauthbearer.client.id",
+    ),
+    (
+        "sasl.oauthbearer.client.credentials.client.secret",
+        "sasl.oauthbearer.client.secret",
+    ),
+];
+
+/// The one name of a setting that has several.
+pub fn canonical(name: &str) -> &str {
+    let found = ALIASES.iter().find(|(alias, _)| *alias == name);
+    found.map_or(name, |(_, canonical)| canonical)
+}
 
 /// Why a raw setting is not the user's to make, if it is not.
 pub fn refusal(name: &str) -> Option<&'static str> {
@@ -12,9 +39,7 @@ pub fn refusal(name: &str) -> Option<&'static str> {
             "would commit records that the app has not acked; remove it (commit.interval sets the pace)"
         }
         "auto.offset.reset" => "could skip records after a reset; set kafka.start_from",
-        "check.crcs" => {
-            "makes librdkafka pass over a damaged batch, which would then be committed; remove it"
-        }
+        "check.crcs" => "is always on, so that no damaged record is delivered; remove it",
         "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
         "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
         "test.mock.num.brokers" => "would replace the brokers with a pretence; remove it",

@@ -14,6 +14,10 @@ impl Mistakes {
         Self(vec![(key.to_owned(), message)])
     }
 
+    pub(super) fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     pub(super) fn add(&mut self, key: &str, message: impl Into<String>) {
         self.0.push((key.to_owned(), message.into()));
     }

@@ -58,10 +58,16 @@ impl Source {
                 "a PILLION__ variable is not UTF-8".into(),
             )
         };
-        for (name, value) in variables.map_err(not_text)? {
-            source
-                .values
-                .insert(key_of_variable(name), Raw::Text(value.to_string()));
+        let mut variables = Vec::from_iter(variables.map_err(not_text)?);
+        variables.sort_by(|(a, _), (b, _)| a.cmp(b));
+        let mut overrides = Self::default();
+        for (name, value) in variables {
+            overrides.insert(key_of_variable(name), Raw::Text(value.to_string()));
+        }
+        source.mistakes.extend(overrides.mistakes);
+        for (name, raw) in overrides.values {
+            source.remove_any_spelling(&name);
+            source.values.insert(name, raw);
         }
         source.note_misspelt_variables();
         // An empty variable, as templates leave behind, means the default.
@@ -165,9 +171,29 @@ impl Source {
             ValueKind::String(text) => Raw::Text(text),
             other => Raw::Unquoted(other.to_string()),
         };
-        if self.values.insert(name.clone(), raw).is_some() {
-            self.mistakes.add(&name, "is set twice; remove one");
+        self.insert(name, raw);
+    }
+
+    fn insert(&mut self, name: String, raw: Raw) {
+        match self.remove_any_spelling(&name) {
+            Some(other) if other != name => {
+                let remedy = format!("is the same setting as {other}; remove one");
+                self.mistakes.add(&name, remedy);
+            }
+            Some(_) => self.mistakes.add(&name, "is set twice; remove one"),
+            None => {}
         }
+        self.values.insert(name, raw);
+    }
+
+    /// Returns the name under which the setting was there. A raw property may have two.
+    fn remove_any_spelling(&mut self, name: &str) -> Option<String> {
+        let property = |name| str::strip_prefix(name, PROPERTIES).map(properties::canonical);
+        let is_same =
+            |other| other == name || property(name).is_some_and(|it| property(other) == Some(it));
+        let found = self.values.keys().find(|other| is_same(other))?.clone();
+        self.values.remove(&found);
+        Some(found)
     }
 }
 

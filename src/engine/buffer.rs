@@ -16,10 +16,11 @@ use super::flow::Demand;
 use super::lane::Lane;
 use super::partition::Partition;
 use super::pool::Pool;
+use super::read::ReadId;
 use super::retry::Trouble;
 use super::snapshot::TopicCounts;
 use super::{Ordering, Settings, Wakeups};
-use crate::record::{PartitionId, Record};
+use crate::record::{PartitionId, Position, Record};
 
 /// What a held record costs beyond its bytes: its slot, its lane and their indexes.
 pub(super) const RECORD_OVERHEAD_BYTES: usize = 176;
@@ -29,8 +30,7 @@ pub(super) const NIL: u32 = u32::MAX;
 
 /// A record as the consumer read it.
 pub struct Fetched {
-    pub offset: i64,
-    pub leader_epoch: i32,
+    pub position: Position,
     pub record: Record,
 }
 
@@ -108,6 +108,8 @@ pub(super) struct Buffer {
     pub partitions: Slab<Partition>,
     pub owned: BTreeMap<PartitionId, u32>,
     pub next_serial: u32,
+    /// A read has begun or ended since the reader was last told.
+    pub have_reads_changed: bool,
     pub slots: Pool<Slot>,
     pub lanes: Pool<Lane>,
     /// Holds only indexes, so that it stays in the processor's cache.
@@ -135,6 +137,7 @@ impl Buffer {
             partitions: Slab::new(),
             owned: BTreeMap::new(),
             next_serial: 0,
+            have_reads_changed: false,
             slots: Pool::new(),
             lanes: Pool::new(),
             lanes_by_key: Default::default(),
@@ -157,6 +160,21 @@ impl Buffer {
         self.owned
             .get(id)
             .map(|&index| &self.partitions[index as usize])
+    }
+
+    pub fn partition_mut(&mut self, id: &PartitionId) -> Option<&mut Partition> {
+        let index = *self.owned.get(id)?;
+        Some(&mut self.partitions[index as usize])
+    }
+
+    pub fn next_read(&mut self) -> ReadId {
+        self.note_reads_changed();
+        self.next_serial += 1;
+        ReadId(self.next_serial)
+    }
+
+    pub fn note_reads_changed(&mut self) {
+        (self.have_reads_changed, self.wakeups.reader) = (true, true);
     }
 
     /// The partition, while that ownership lasts.

@@ -1,6 +1,7 @@
 //! What to commit, the one commit in flight, and who waits for it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::buffer::{Buffer, Ownership};
@@ -13,19 +14,28 @@ use crate::record::PartitionId;
 /// In a rollout the first try often fails and the next passes, so retries start soon.
 const RETRY_MIN_DELAY: Duration = Duration::from_millis(50);
 const RETRY_MAX_DELAY: Duration = Duration::from_secs(1);
+/// A commit is written again this often, as the Java client's is. Under KIP-848 the broker counts
+/// its expiry from then, and a commit that passes shows that the group still has this member.
+pub(super) const RENEWAL_PERIOD: Duration = Duration::from_secs(5);
 
 /// One partition's part of a commit.
 #[derive(Clone, Debug)]
 pub struct Commit {
     pub partition: PartitionId,
     pub offset: i64,
+    /// Covers the acks in the metadata too.
+    pub leader_epoch: Option<i32>,
     pub metadata: String,
+    /// The broker holds the same already.
+    pub is_renewal: bool,
 }
 
 #[derive(Clone, Debug)]
 pub enum CommitError {
     /// The broker's `offset.metadata.max.bytes` is lower than we assumed.
     MetadataTooLarge,
+    /// The broker refused a topic. librdkafka does not say which.
+    Topic(Reason),
     Other(Reason),
 }
 
@@ -41,10 +51,13 @@ pub struct WatchId(u64);
 
 pub(super) struct Commits {
     in_flight: Vec<InFlight>,
+    /// The topics of the commit in flight.
+    topics: BTreeSet<Arc<str>>,
     sent_at: Instant,
-    retry_at: Instant,
-    failures: u32,
-    pub last_error: Option<Reason>,
+    retry: Retry,
+    /// Topics that were in a commit of which some topic was refused. Each is committed alone until
+    /// that passes, so that one topic's trouble fails no other.
+    suspects: BTreeMap<Arc<str>, Retry>,
     next_watch: u64,
     watches: BTreeMap<WatchId, Watch>,
 }
@@ -53,7 +66,32 @@ struct InFlight {
     ownership: Ownership,
     progress: Progress,
     metadata_len: usize,
-    dirty_since: Instant,
+    /// `None` for a renewal.
+    dirty_since: Option<Instant>,
+}
+
+/// The failures since a commit last passed.
+struct Retry {
+    at: Instant,
+    failures: u32,
+    error: Option<Reason>,
+}
+
+impl Retry {
+    fn new(now: Instant) -> Self {
+        Self {
+            at: now,
+            failures: 0,
+            error: None,
+        }
+    }
+
+    fn back_off(&mut self, now: Instant, error: Reason) {
+        let delay = RETRY_MIN_DELAY * (1 << self.failures.min(8));
+        self.at = now + delay.min(RETRY_MAX_DELAY);
+        self.failures = self.failures.saturating_add(1);
+        self.error = Some(error);
+    }
 }
 
 enum Watch {
@@ -66,10 +104,10 @@ impl Commits {
     pub fn new(now: Instant) -> Self {
         Self {
             in_flight: Vec::new(),
+            topics: BTreeSet::new(),
             sent_at: now,
-            retry_at: now,
-            failures: 0,
-            last_error: None,
+            retry: Retry::new(now),
+            suspects: BTreeMap::new(),
             next_watch: 0,
             watches: BTreeMap::new(),
         }
@@ -81,35 +119,81 @@ impl Commits {
             .in_flight
             .iter()
             .find(|sent| sent.ownership == partition.ownership);
-        sent.map(|sent| sent.dirty_since).or(partition.dirty_since)
+        sent.and_then(|sent| sent.dirty_since)
+            .or(partition.dirty_since)
+    }
+
+    pub fn last_error(&self) -> Option<Reason> {
+        let mut retries = [&self.retry].into_iter().chain(self.suspects.values());
+        retries.find_map(|retry| retry.error.clone())
+    }
+
+    fn fail_watches(&mut self, failed: &[Ownership], reason: &Reason, buffer: &mut Buffer) {
+        for watch in self.watches.values_mut() {
+            if let Watch::Waiting(offsets) = watch
+                && offsets.iter().any(|(owner, _)| failed.contains(owner))
+            {
+                *watch = Watch::Ended(Err(NotStored::CommitFailed(reason.clone())));
+                buffer.wakeups.watchers = true;
+            }
+        }
+    }
+}
+
+impl Partition {
+    fn is_renewal_due(&self, by: Instant) -> bool {
+        self.renew_at <= by && self.position.is_some()
     }
 }
 
 impl Engine {
     /// The commit that is due, if any. It must be followed by [`Engine::handle_commit`].
     pub fn poll_commit(&mut self, now: Instant) -> Option<Vec<Commit>> {
-        let (commits, buffer) = (&mut self.commits, &mut self.buffer);
-        if !commits.in_flight.is_empty() || now < commits.retry_at {
+        let (commits, buffer) = (&mut self.commits, &self.buffer);
+        if !commits.in_flight.is_empty() || now < commits.retry.at {
             return None;
+        }
+        let partitions = || buffer.partitions.iter().map(|(_, partition)| partition);
+        let has_work = |p: &Partition| p.dirty_since.is_some() || p.is_renewal_due(now);
+        (commits.suspects).retain(|topic, _| partitions().any(|p| p.id.topic == *topic));
+        let suspect = commits.suspects.iter().find(|&(topic, retry)| {
+            now >= retry.at && partitions().any(|p| p.id.topic == *topic && has_work(p))
+        });
+        if let Some(topic) = suspect.map(|(topic, _)| topic.clone()) {
+            return self.gather_commit(now, Some(&topic));
         }
         let is_due = now >= commits.sent_at + buffer.settings.commit_interval
-            || commits.failures > 0
-            || commits
-                .watches
-                .values()
-                .any(|watch| matches!(watch, Watch::Waiting(_)))
-            || buffer
-                .partitions
-                .iter()
-                .any(|(_, p)| p.draining && p.dirty_since.is_some());
-        if !is_due {
-            return None;
-        }
+            || commits.retry.failures > 0
+            || (commits.watches.values()).any(|watch| matches!(watch, Watch::Waiting(_)))
+            || partitions().any(|p| p.is_renewal_due(now) || (p.draining && has_work(p)));
+        let parts = is_due.then(|| self.gather_commit(now, None))??;
+        self.commits.sent_at = now;
+        Some(parts)
+    }
+
+    /// What has changed or needs renewing, of one suspect or of all the topics that are not.
+    fn gather_commit(&mut self, now: Instant, suspect: Option<&str>) -> Option<Vec<Commit>> {
+        let (commits, buffer) = (&mut self.commits, &mut self.buffer);
+        let is_included = |partition: &Partition| match suspect {
+            Some(topic) => *partition.id.topic == *topic,
+            None => !commits.suspects.contains_key(&partition.id.topic),
+        };
+        // Those nearly due go along, so that quiet partitions come to share one commit.
+        let mut partitions = buffer.partitions.iter();
+        let renew_by = match partitions.any(|(_, p)| is_included(p) && p.is_renewal_due(now)) {
+            true => now + RENEWAL_PERIOD / 2,
+            false => now,
+        };
+        // After a failure the broker may hold the commit that failed.
+        let is_stored_sure = suspect.is_none() && commits.retry.failures == 0;
         let mut parts = Vec::new();
         for &index in buffer.owned.values() {
-            let Some(dirty_since) = buffer.partitions[index as usize].dirty_since.take() else {
+            let partition = &mut buffer.partitions[index as usize];
+            let is_renewed = partition.is_renewal_due(renew_by);
+            if !is_included(partition) || !(is_renewed || partition.dirty_since.is_some()) {
                 continue;
-            };
+            }
+            let dirty_since = partition.dirty_since.take();
             let partition = &buffer.partitions[index as usize];
             let mut progress = buffer
                 .progress(partition)
@@ -123,29 +207,26 @@ impl Engine {
                     "{}: the commit point went back",
                     partition.id
                 );
-                // After a failure the broker may hold the commit that failed.
-                if *stored == progress && commits.failures == 0 {
+                if *stored == progress && is_stored_sure && !is_renewed {
                     continue;
                 }
             }
-            let (ownership, metadata_len) = (partition.ownership, metadata.len());
+            commits.in_flight.push(InFlight {
+                ownership: partition.ownership,
+                progress: progress.clone(),
+                metadata_len: metadata.len(),
+                dirty_since,
+            });
             parts.push(Commit {
                 partition: partition.id.clone(),
                 offset: progress.offset,
+                leader_epoch: partition.leader_epoch,
                 metadata,
-            });
-            commits.in_flight.push(InFlight {
-                ownership,
-                progress,
-                metadata_len,
-                dirty_since,
+                is_renewal: dirty_since.is_none(),
             });
         }
-        if parts.is_empty() {
-            return None;
-        }
-        commits.sent_at = now;
-        Some(parts)
+        commits.topics = (parts.iter().map(|part| part.partition.topic.clone())).collect();
+        (!parts.is_empty()).then_some(parts)
     }
 
     /// The result of the commit in flight. An error leaves the outcome unknown for every partition.
@@ -160,7 +241,10 @@ impl Engine {
         let mut failed = Vec::new();
         for sent in commits.in_flight.drain(..) {
             match buffer.owner(sent.ownership) {
-                Some(partition) if result.is_ok() => partition.stored = Some(sent.progress),
+                Some(partition) if result.is_ok() => {
+                    partition.stored = Some(sent.progress);
+                    partition.renew_at = now + RENEWAL_PERIOD;
+                }
                 Some(partition) => {
                     // If it was stored after all, the ranges that it had no room for are gone.
                     if let Some(stored) = &mut partition.stored {
@@ -168,36 +252,50 @@ impl Engine {
                             .settled
                             .retain(|range| sent.progress.covers(range.end - 1));
                     }
-                    partition.dirty_since = Some(sent.dirty_since);
+                    partition.dirty_since = sent.dirty_since.or(partition.dirty_since);
                     failed.push(sent.ownership);
                 }
                 None => {}
             }
         }
+        let topics = std::mem::take(&mut commits.topics);
         match result {
-            Ok(()) => (commits.failures, commits.last_error) = (0, None),
+            Ok(()) => {
+                commits.retry = Retry::new(now);
+                (commits.suspects).retain(|topic, _| !topics.contains(topic));
+            }
             Err(CommitError::MetadataTooLarge) => {
                 buffer.metadata_limit = longest * 3 / 4;
-                commits.failures += 1;
+                commits.retry.failures += 1;
             }
-            Err(CommitError::Other(reason)) => {
-                let delay = RETRY_MIN_DELAY * (1 << commits.failures.min(8));
-                commits.retry_at = now + delay.min(RETRY_MAX_DELAY);
-                commits.failures = commits.failures.saturating_add(1);
-                for watch in commits.watches.values_mut() {
-                    if let Watch::Waiting(offsets) = watch
-                        && offsets
-                            .iter()
-                            .any(|(ownership, _)| failed.contains(ownership))
-                    {
-                        *watch = Watch::Ended(Err(NotStored::CommitFailed(reason.clone())));
-                        buffer.wakeups.watchers = true;
+            Err(CommitError::Topic(reason)) => {
+                let is_alone = topics.len() == 1;
+                for topic in topics {
+                    let retry = commits.suspects.entry(topic).or_insert(Retry::new(now));
+                    if is_alone {
+                        retry.back_off(now, reason.clone());
+                        commits.fail_watches(&failed, &reason, buffer);
                     }
                 }
-                commits.last_error = Some(reason);
+            }
+            Err(CommitError::Other(reason)) => {
+                commits.fail_watches(&failed, &reason, buffer);
+                commits.retry.back_off(now, reason);
             }
         }
         self.review_watches();
+    }
+
+    /// Makes every commit due for renewal now.
+    pub fn renew_commits(&mut self, now: Instant) {
+        for (_, partition) in &mut self.buffer.partitions {
+            partition.renew_at = now;
+        }
+    }
+
+    pub fn is_renewal_due(&self, now: Instant) -> bool {
+        let mut partitions = self.buffer.partitions.iter();
+        partitions.any(|(_, partition)| partition.is_renewal_due(now))
     }
 
     /// The client that sent the commit in flight is gone, and every ownership with it.
@@ -254,7 +352,7 @@ impl Engine {
         let mut watch = Watch::Waiting(offsets);
         self.buffer.review(&mut watch);
         self.commits.watches.insert(id, watch);
-        self.buffer.wakeups.kafka = true;
+        self.buffer.wakeups.member = true;
         id
     }
 

@@ -29,7 +29,7 @@ pub enum SkipError {
     NotOwned,
     /// It has settled, has not been read yet, or does not exist.
     NotHeld,
-    /// This earlier record of its lane is unsettled.
+    /// This earlier record must settle first.
     Behind(i64),
 }
 
@@ -135,7 +135,7 @@ impl Buffer {
     fn end_write(&mut self, ticket: Ticket) {
         if let Some(partition) = self.owner(ticket.ownership) {
             partition.writing -= 1;
-            self.wakeups.kafka |= partition.draining;
+            self.wakeups.member |= partition.draining;
         }
     }
 

@@ -23,7 +23,9 @@ const WAKE_READER_BYTES: usize = 256 << 10;
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// The least time that partitions fetch for before they rest for the others.
 const TURN: Duration = Duration::from_millis(250);
-/// A turn also lasts this fraction of the buffer, since ending one can waste the fetch in flight.
+/// A pause wastes the fetch in flight, so with a slow broker a turn is this many fetches at least.
+const FETCHES_PER_TURN: u32 = 4;
+/// A turn also lasts this fraction of the buffer.
 const TURNS_PER_BUFFER: usize = 4;
 /// Partitions that get nothing in their turn, by either measure, are not waited for.
 const DRY_TURN: Duration = Duration::from_millis(750);
@@ -33,6 +35,8 @@ const EXCUSED_FOR: Duration = Duration::from_secs(10);
 /// What the reader should do now.
 #[derive(Debug, Default)]
 pub struct Flow {
+    /// [`Engine::reads`] has changed. It already has the pauses below.
+    pub have_reads_changed: bool,
     /// How many bytes to read. The record that crosses it is still taken.
     pub room: usize,
     /// Stop fetching these, after reading as much of what is already fetched as `room` allows.
@@ -99,14 +103,21 @@ impl Turns {
         }
     }
 
-    fn update(&mut self, now: Instant, turn_bytes: usize, partitions: &mut slab::Slab<Partition>) {
+    fn update(
+        &mut self,
+        now: Instant,
+        turn_bytes: usize,
+        round_trip: Duration,
+        partitions: &mut slab::Slab<Partition>,
+    ) {
+        let [turn, dry_turn] = [TURN, DRY_TURN].map(|time| time.max(FETCHES_PER_TURN * round_trip));
         let is_hungry = |p: &Partition| {
             let excused = p.fetching.excused_until.is_some_and(|until| now < until);
             !p.fetching.fed && p.is_behind() && !p.is_held_back() && !excused
         };
         let any_hungry = partitions.iter().any(|(_, p)| is_hungry(p));
         let is_dry = partitions.iter().any(|(_, p)| p.fetching.resting)
-            && (now >= self.advanced_at + DRY_TURN || self.bytes_since_advance > DRY_TURN_BYTES);
+            && (now >= self.advanced_at + dry_turn || self.bytes_since_advance > DRY_TURN_BYTES);
         if !any_hungry || is_dry {
             for (_, partition) in partitions {
                 if is_dry && is_hungry(partition) {
@@ -115,7 +126,7 @@ impl Turns {
                 (partition.fetching.fed, partition.fetching.resting) = (false, false);
             }
             *self = Self::new(now);
-        } else if self.bytes_this_turn >= turn_bytes && now >= self.began + TURN {
+        } else if self.bytes_this_turn >= turn_bytes && now >= self.began + turn {
             (self.began, self.bytes_this_turn) = (now, 0);
             for (_, partition) in partitions {
                 // One that has caught up takes little, and its next record should not wait.
@@ -166,7 +177,7 @@ impl Buffer {
     }
 
     fn wake_reader(&mut self) {
-        self.wakeups.kafka |= std::mem::take(&mut self.demand.reader_waits);
+        self.wakeups.reader |= std::mem::take(&mut self.demand.reader_waits);
     }
 
     /// Decides which partitions are crowding the rest, and returns the room left in the pool.
@@ -215,7 +226,8 @@ impl Buffer {
 
 impl Engine {
     /// What to read and pause now. Poll again after reading, when woken, and ten times a second.
-    pub fn poll_flow(&mut self, now: Instant) -> Flow {
+    /// `round_trip` is how long the broker takes over a fetch.
+    pub fn poll_flow(&mut self, now: Instant, round_trip: Duration) -> Flow {
         let buffer = &mut self.buffer;
         let room = buffer.share_out(now, self.leases.open_bytes());
         // An app that is short of lanes needs the other partitions sooner than it needs thrift.
@@ -223,9 +235,13 @@ impl Engine {
             0 => buffer.settings.buffer_bytes / TURNS_PER_BUFFER,
             _ => 1,
         };
-        self.turns.update(now, turn_bytes, &mut buffer.partitions);
+        self.turns
+            .update(now, turn_bytes, round_trip, &mut buffer.partitions);
 
-        let mut flow = Flow::default();
+        let mut flow = Flow {
+            have_reads_changed: std::mem::take(&mut buffer.have_reads_changed),
+            ..Flow::default()
+        };
         let (mut any_crowding, mut any_to_read) = (false, false);
         for (_, partition) in &mut buffer.partitions {
             let paused = partition.is_held_back() || partition.fetching.resting;

@@ -124,7 +124,7 @@ impl Buffer {
         *open -= 1;
         let partition = &mut self.partitions[lane.partition as usize];
         partition.leased -= 1;
-        self.wakeups.kafka |= partition.draining && partition.leased == 0;
+        self.wakeups.member |= partition.draining && partition.leased == 0;
         if *open == 0 {
             self.leased_lanes -= 1;
             self.schedule(index);

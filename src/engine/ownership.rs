@@ -1,14 +1,14 @@
-//! The beginning, feeding and end of an ownership.
+//! The beginning and end of an ownership.
 
 use std::time::Instant;
 
 use super::Engine;
-use super::buffer::{Fetched, NIL, Ownership, Timer};
+use super::buffer::{Ownership, Timer};
 use super::commit::WatchId;
 use super::lane::LaneState;
 use super::metadata::{Progress, TopicId};
 use super::partition::Partition;
-use crate::record::PartitionId;
+use crate::record::{PartitionId, Position};
 
 /// Where a new ownership begins.
 #[derive(Clone, Debug, Default)]
@@ -16,6 +16,8 @@ pub struct Start {
     pub topic_id: TopicId,
     /// The group's commit, or `None` to read from the start of the log.
     pub committed: Option<Progress>,
+    /// The commit's.
+    pub leader_epoch: Option<i32>,
 }
 
 impl Engine {
@@ -37,8 +39,9 @@ impl Engine {
             serial: buffer.next_serial,
         };
 
-        let mut partition = Partition::new(id.clone(), ownership, topic, now);
+        let mut partition = Partition::new(id.clone(), ownership, buffer.next_read(), topic, now);
         partition.topic_id = start.topic_id;
+        partition.leader_epoch = start.leader_epoch;
         partition.paused = self.pauses.covers(&id);
         if let Some(committed) = start.committed {
             partition.position = Some(committed.offset);
@@ -50,79 +53,14 @@ impl Engine {
         buffer.owned.insert(id, index);
     }
 
-    /// Takes in a partition's next records. True if its log turned out to have gone back.
-    pub fn handle_records(
-        &mut self,
-        now: Instant,
-        id: &PartitionId,
-        records: impl IntoIterator<Item = Fetched>,
-    ) -> bool {
-        let Some(mut index) = self.buffer.owned.get(id).copied() else {
-            return false;
-        };
-        let read_at = self.buffer.tenths_since_start(now);
-        let mut went_back = false;
-        let mut bytes = 0;
-        for fetched in records {
-            bytes += fetched.cost();
-            let Fetched {
-                offset,
-                leader_epoch,
-                record,
-            } = fetched;
-            let partition = &self.buffer.partitions[index as usize];
-            if partition.position.is_some_and(|position| offset < position) {
-                // A rebalance's pause can repeat the last record. Any other step back is a reset.
-                if partition.last_read == Some((offset, leader_epoch)) {
-                    continue;
-                }
-                index = self.go_back(now, index, offset);
-                went_back = true;
-            }
-            self.buffer.partitions[index as usize].last_read = Some((offset, leader_epoch));
-            self.buffer.hold(now, read_at, index, offset, record);
-        }
-        self.turns
-            .note_read(now, &mut self.buffer.partitions[index as usize], bytes);
-        self.buffer.offer(index);
-        went_back
-    }
-
-    /// The consumer has reached the end of the log at `offset`, past any transaction markers and
-    /// compacted records. True if the log turned out to have gone back.
-    pub fn handle_caught_up(&mut self, now: Instant, id: &PartitionId, offset: i64) -> bool {
-        let Some(mut index) = self.buffer.owned.get(id).copied() else {
-            return false;
-        };
-        let partition = &self.buffer.partitions[index as usize];
-        // Inherited acks past the end would otherwise skip the next records to take those offsets.
-        let went_back = partition.position > Some(offset) || partition.settled_end > offset;
-        if went_back {
-            index = self.go_back(now, index, offset);
-        }
-        let partition = &mut self.buffer.partitions[index as usize];
-        if partition.head == NIL && partition.position != Some(offset) {
-            partition.dirty_since.get_or_insert(now);
-        }
-        partition.position = Some(offset);
-        partition.end = Some(offset);
-        went_back
-    }
-
-    /// The broker says that the log ends at `end`.
-    pub fn handle_log_end(&mut self, id: &PartitionId, end: i64) {
-        if let Some(&index) = self.buffer.owned.get(id) {
-            self.buffer.partitions[index as usize].end = Some(end);
-        }
-    }
-
-    /// The consumer has been moved to these offsets. The watch ends when they are committed.
-    pub fn handle_seek(&mut self, now: Instant, targets: &[(PartitionId, i64)]) -> WatchId {
+    /// Begins new ownerships at these positions. The watch ends when they are committed.
+    pub fn handle_seek(&mut self, now: Instant, targets: &[(PartitionId, Position)]) -> WatchId {
         let mut passed = Vec::new();
-        for (id, offset) in targets {
+        for (id, target) in targets {
             if let Some(&index) = self.buffer.owned.get(id) {
-                let index = self.begin_again(now, index, *offset);
-                passed.push((self.buffer.partitions[index as usize].ownership, offset - 1));
+                let index = self.begin_again(now, index, *target);
+                let ownership = self.buffer.partitions[index as usize].ownership;
+                passed.push((ownership, target.offset - 1));
             }
         }
         self.watch(passed)
@@ -131,7 +69,8 @@ impl Engine {
     /// Stops lending these partitions. Answers are still taken, and committed without delay.
     pub fn drain(&mut self, ids: &[PartitionId]) {
         for index in ids.iter().filter_map(|id| self.buffer.owned.get(id)) {
-            self.buffer.partitions[*index as usize].draining = true;
+            let draining = &mut self.buffer.partitions[*index as usize].draining;
+            self.buffer.wakeups.reader |= !std::mem::replace(draining, true);
         }
     }
 
@@ -154,6 +93,7 @@ impl Engine {
         for &index in &indexes {
             buffer.partitions.remove(index as usize);
         }
+        buffer.note_reads_changed();
         let is_owned = |index: u32| buffer.partitions.contains(index as usize);
         buffer.ring.retain(|&index| is_owned(index));
         buffer.slots.retain(|index, slot| {
@@ -177,41 +117,24 @@ impl Engine {
         self.buffer.owned.keys().cloned().collect()
     }
 
-    /// The log was cut at `offset`. Unsettled records below the cut will not be read again, so the
-    /// new ownership keeps them.
-    fn go_back(&mut self, now: Instant, index: u32, offset: i64) -> u32 {
-        let unsettled = self
-            .buffer
-            .unsettled(&self.buffer.partitions[index as usize]);
-        let kept: Vec<_> = unsettled
-            .take_while(|(_, slot)| slot.offset < offset)
-            .map(|(_, slot)| (slot.read_at, slot.offset, slot.record.clone()))
-            .collect();
-        let index = self.begin_again(now, index, offset);
-        for (read_at, offset, record) in kept {
-            self.buffer.hold(now, read_at, index, offset, record);
-        }
-        self.buffer.partitions[index as usize].position = Some(offset);
-        self.buffer.offer(index);
-        index
+    pub fn owns(&self, id: &PartitionId) -> bool {
+        self.buffer.owned.contains_key(id)
     }
 
-    /// Ends an ownership and begins another at `offset`, with no memory of what was settled.
-    fn begin_again(&mut self, now: Instant, index: u32, offset: i64) -> u32 {
+    /// Ends an ownership and begins another at `position`, with no memory of what was settled.
+    pub(super) fn begin_again(&mut self, now: Instant, index: u32, position: Position) -> u32 {
         let old = &self.buffer.partitions[index as usize];
-        let (id, draining, fetching, end) = (old.id.clone(), old.draining, old.fetching, old.end);
-        self.handle_assigned(
-            now,
-            id.clone(),
-            Start {
-                topic_id: old.topic_id,
-                committed: None,
-            },
-        );
+        let (id, draining, end) = (old.id.clone(), old.draining, old.end);
+        let start = Start {
+            topic_id: old.topic_id,
+            committed: None,
+            leader_epoch: position.leader_epoch,
+        };
+        self.handle_assigned(now, id.clone(), start);
         let index = self.buffer.owned[&id];
         let new = &mut self.buffer.partitions[index as usize];
-        (new.draining, new.fetching, new.end) = (draining, fetching, end);
-        new.position = Some(offset);
+        (new.draining, new.end) = (draining, end);
+        new.position = Some(position.offset);
         new.dirty_since = Some(now);
         index
     }

@@ -5,9 +5,11 @@ use std::ops::Range;
 use std::time::Instant;
 
 use super::buffer::{NIL, Ownership, Slot};
+use super::commit::RENEWAL_PERIOD;
 use super::flow::Fetching;
 use super::lane::ReadyLanes;
 use super::metadata::{self, Progress, TopicId};
+use super::read::{Obstacle, ReadId};
 use crate::record::PartitionId;
 
 pub(super) struct Partition {
@@ -22,10 +24,16 @@ pub(super) struct Partition {
     pub tail: u32,
     /// The next offset to read; unknown until a partition with no commit is first fetched.
     pub position: Option<i64>,
-    /// The offset and leader epoch of the last record read.
-    pub last_read: Option<(i64, i32)>,
-    /// The end of the log, as last heard.
+    /// No record read so far, or settled by an earlier owner, is of a later epoch than this.
+    pub leader_epoch: Option<i32>,
+    pub read: ReadId,
+    /// The log does not hold the position, so it is being read from its start.
+    pub is_out_of_range: bool,
+    pub obstacle: Option<Obstacle>,
+    /// How far the log can be read, as last heard.
     pub end: Option<i64>,
+    /// Past `end` while a transaction is open.
+    pub high_watermark: Option<i64>,
 
     /// Offsets not yet read that an earlier owner settled.
     pub inherited: VecDeque<Range<i64>>,
@@ -37,6 +45,8 @@ pub(super) struct Partition {
     pub stored: Option<Progress>,
     /// When the oldest change that no commit has carried was made.
     pub dirty_since: Option<Instant>,
+    /// When to commit even if nothing has changed.
+    pub renew_at: Instant,
 
     pub ready: ReadyLanes,
     pub in_ring: bool,
@@ -58,7 +68,13 @@ pub(super) struct Partition {
 }
 
 impl Partition {
-    pub fn new(id: PartitionId, ownership: Ownership, topic: usize, now: Instant) -> Self {
+    pub fn new(
+        id: PartitionId,
+        ownership: Ownership,
+        read: ReadId,
+        topic: usize,
+        now: Instant,
+    ) -> Self {
         Self {
             id,
             ownership,
@@ -67,13 +83,18 @@ impl Partition {
             head: NIL,
             tail: NIL,
             position: None,
-            last_read: None,
+            leader_epoch: None,
+            read,
+            is_out_of_range: false,
+            obstacle: None,
             end: None,
+            high_watermark: None,
             inherited: VecDeque::new(),
             ranges: 0,
             settled_end: 0,
             stored: None,
             dirty_since: None,
+            renew_at: now + RENEWAL_PERIOD,
             ready: ReadyLanes::default(),
             in_ring: false,
             paused: false,
@@ -131,8 +152,8 @@ impl Partition {
             .filter(|&offset| offset < self.lending_end(metadata_limit))
     }
 
-    /// Whether the log holds records that have not been read.
+    /// Whether the log holds records that can be read and have not been.
     pub fn is_behind(&self) -> bool {
-        self.end.is_some_and(|end| end > self.position.unwrap_or(0))
+        self.end.is_some_and(|end| end > self.position.unwrap_or(0)) && !self.has_fault()
     }
 }

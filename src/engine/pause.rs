@@ -55,7 +55,7 @@ impl Engine {
             self.buffer.offer(index);
             self.pauses.covers(id)
         });
-        self.buffer.wakeups.kafka = true;
+        self.buffer.wakeups.reader = true;
         owned
     }
 }

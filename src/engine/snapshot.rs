@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::buffer::Buffer;
 use super::lane::LaneState;
 use super::partition::Partition;
-use super::{Engine, Reason, Refusal};
+use super::{Engine, Obstacle, Reason, Refusal};
 use crate::record::PartitionId;
 
 /// A lane with this many records, and a tenth of its partition's, is a hot key.
@@ -69,6 +69,25 @@ pub enum Limit {
     Buffer,
     App,
     Broker,
+    Fetch(Obstacle),
+}
+
+impl Limit {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Paused => "paused",
+            Self::Draining => "draining",
+            Self::DeadLetterFailing(_) => "dead_letter_failing",
+            Self::DeadLetterBudget => "dead_letter_budget",
+            Self::MetadataFull => "metadata_full",
+            Self::Retrying => "retrying",
+            Self::HotKey => "hot_key",
+            Self::Buffer => "buffer",
+            Self::App => "app",
+            Self::Broker => "broker",
+            Self::Fetch(obstacle) => obstacle.kind.name(),
+        }
+    }
 }
 
 impl Engine {
@@ -93,7 +112,7 @@ impl Engine {
                 + partitions().map(|p| p.held_bytes).sum::<usize>(),
             withheld: partitions().map(|partition| partition.withheld).sum(),
             uncommitted_age: now.saturating_duration_since(uncommitted_since.unwrap_or(now)),
-            commit_error: self.commits.last_error.clone(),
+            commit_error: self.commits.last_error(),
         }
     }
 }
@@ -101,7 +120,7 @@ impl Engine {
 impl Buffer {
     fn describe(&self, now: Instant, partition: &Partition) -> PartitionSnapshot {
         let committed = partition.stored.as_ref().map(|stored| stored.offset);
-        let end = partition.end.max(partition.position);
+        let end = (partition.end.max(partition.high_watermark)).max(partition.position);
         let from = committed.or(self.commit_point(partition)).unwrap_or(0);
         let oldest = self.slots.get(partition.head as usize).map(|slot| Oldest {
             offset: slot.offset,
@@ -131,6 +150,10 @@ impl Buffer {
             return Some(Limit::Paused);
         } else if partition.draining {
             return Some(Limit::Draining);
+        }
+        let obstacle = partition.obstacle.clone().map(Limit::Fetch);
+        if partition.has_fault() || (partition.held == 0 && obstacle.is_some()) {
+            return obstacle;
         }
         let Some(oldest) = self.slots.get(partition.head as usize) else {
             let starved_by = if self.demand.full {
@@ -164,7 +187,8 @@ impl Buffer {
         } else if partition.ready.len() > 0 {
             Some(Limit::App)
         } else {
-            (is_out_of_room && partition.is_behind()).then_some(Limit::Buffer)
+            let buffer = (is_out_of_room && partition.is_behind()).then_some(Limit::Buffer);
+            buffer.or(obstacle)
         }
     }
 }

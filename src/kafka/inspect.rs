@@ -8,8 +8,8 @@ mod topics;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Security;
-use super::client::Native;
+use super::client::Visitor;
+use super::security::Security;
 use crate::config::Config;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ struct Inspection<'a> {
     config: &'a Config,
     security: &'a Security,
     /// It has the group's name, to read commits, and never subscribes.
-    client: Arc<Native>,
+    client: Arc<Visitor>,
     findings: Vec<Finding>,
 }
 

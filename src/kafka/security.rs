@@ -4,7 +4,6 @@
 //! certificates, so new ones raise [`Security::generation`] and each client is built again.
 
 mod certificates;
-mod diagnosis;
 mod login;
 mod oauth;
 mod trial;
@@ -15,13 +14,10 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 
 use self::certificates::{Certificates, Rotation};
-pub(super) use self::diagnosis::{Diagnoses, Diagnosis};
 use self::login::Logins;
 pub(super) use self::login::SignIn;
 pub(super) use self::trial::connect;
-use super::client::Native;
-use super::context::Context;
-use super::properties;
+use super::client::{self, Plain, Visitor};
 use crate::config::Config;
 use crate::hub::lock;
 
@@ -53,7 +49,25 @@ impl Security {
         Ok(security)
     }
 
-    pub(super) fn apply(&self, settings: &mut ClientConfig) {
+    /// Adds to a client's own settings what every client needs, then the user's raw ones.
+    pub(super) fn complete(&self, mut settings: ClientConfig) -> ClientConfig {
+        self.apply(&mut settings);
+        client::complete(settings, &self.config)
+    }
+
+    /// The same for a consumer.
+    pub(super) fn complete_consumer(&self, mut settings: ClientConfig) -> ClientConfig {
+        // librdkafka's default would clash with a raw `receive.message.max.bytes` below it.
+        if settings.get("fetch.max.bytes").is_none() {
+            settings.set("fetch.max.bytes", "16384");
+        }
+        let mut settings = self.complete(settings);
+        // It does not limit what is read, and must not exceed a fetch. The user's is for producers.
+        settings.set("message.max.bytes", "16384");
+        settings
+    }
+
+    fn apply(&self, settings: &mut ClientConfig) {
         let is_encrypted = self.config.kafka.tls.enabled;
         let protocol = match (&self.logins, is_encrypted) {
             (None, false) => "plaintext",
@@ -84,12 +98,12 @@ impl Security {
 
     /// The settings of a client that only asks questions.
     pub(super) fn visitor_settings(&self) -> ClientConfig {
-        properties::complete(ClientConfig::new(), &self.config, self)
+        self.complete_consumer(ClientConfig::new())
     }
 
-    pub(super) fn visitor(&self, settings: &ClientConfig) -> Result<Arc<Native>, String> {
-        let client = settings.create_with_context(Context::default());
-        let client = Arc::new(client.map_err(properties::describe_refusal)?);
+    pub(super) fn visitor(&self, settings: &ClientConfig) -> Result<Arc<Visitor>, String> {
+        let client = settings.create_with_context(Plain::default());
+        let client = Arc::new(client.map_err(client::describe_refusal)?);
         self.enrol(&client);
         Ok(client)
     }

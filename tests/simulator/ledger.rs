@@ -4,11 +4,11 @@
 mod checkers;
 mod loan;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use pillion::engine::Ordering;
-use pillion::engine::metadata::Progress;
-use pillion::record::PartitionId;
+use pillion::engine::metadata::{Progress, TopicId};
+use pillion::engine::{Ordering, Start};
+use pillion::record::{PartitionId, Position};
 
 use self::loan::Loan;
 pub use self::loan::{Name, Verb};
@@ -24,20 +24,26 @@ pub struct Ledger {
     pub loans: Vec<Loan>,
     /// The loans that may still hold a lane.
     open_loans: Vec<usize>,
-    /// Each partition's offsets that have ever settled, or that a seek passed over.
-    finished: Vec<BTreeSet<i64>>,
+    /// Each partition's serials that have ever settled, or that a seek or a peer passed over.
+    finished: Vec<BTreeSet<u32>>,
     pub reached: BTreeSet<&'static str>,
 }
 
 struct Ownership {
     partition: usize,
-    /// What it was told to pass over.
-    start: Progress,
+    topic_id: TopicId,
+    position: Option<i64>,
+    epoch: Option<i32>,
+    /// One past the last ack of an earlier owner.
+    inherited_end: i64,
     unsettled: Vec<Held>,
-    settled: BTreeSet<i64>,
+    /// The serial of each record that it has settled or was told to pass over, by offset.
+    settled: BTreeMap<i64, u32>,
 }
 
+#[derive(Clone)]
 struct Held {
+    serial: u32,
     offset: i64,
     lane: i64,
     bytes: usize,
@@ -56,8 +62,8 @@ impl Ownership {
         records.map(|held| held.offset)
     }
 
-    fn may_pass(&self, offset: i64) -> bool {
-        self.start.covers(offset) || self.settled.contains(&offset)
+    fn may_pass(&self, entry: &Entry) -> bool {
+        self.settled.get(&entry.offset) == Some(&entry.serial)
     }
 }
 
@@ -79,25 +85,61 @@ impl Ledger {
         self.ids.iter().position(|other| other == id).unwrap()
     }
 
-    pub fn begin(&mut self, partition: usize, start: Progress) {
+    /// `passed` has the offsets and serials of the records that the start passes over.
+    pub fn begin(&mut self, partition: usize, start: &Start, passed: Vec<(i64, u32)>) {
+        let progress = start.committed.as_ref();
         self.current[partition] = Some(self.ownerships.len());
         self.ownerships.push(Ownership {
             partition,
-            start,
+            topic_id: start.topic_id,
+            position: progress.map(|progress| progress.offset),
+            epoch: start.leader_epoch,
+            inherited_end: progress
+                .and_then(|it| it.settled.last())
+                .map_or(0, |it| it.end),
             unsettled: Vec::new(),
-            settled: BTreeSet::new(),
+            settled: passed.into_iter().collect(),
         });
     }
 
-    pub fn seek(&mut self, partition: usize, log: &Log, to: i64) {
-        let offsets = log.entries.iter().map(|entry| entry.offset);
-        self.finished[partition].extend(offsets.filter(|&offset| offset < to));
-        self.begin(partition, Progress::at(to));
+    pub fn seek(&mut self, partition: usize, log: &Log, to: Position) {
+        self.pass_over(partition, log, to.offset);
+        let before = log.entries.iter().filter(|entry| entry.offset < to.offset);
+        self.begin_again(
+            partition,
+            to,
+            before.map(|it| (it.offset, it.serial)).collect(),
+        );
+    }
+
+    /// An operator or a peer has dealt with everything below `end`.
+    pub fn pass_over(&mut self, partition: usize, log: &Log, end: i64) {
+        let before = log.entries.iter().filter(|entry| entry.offset < end);
+        self.finished[partition].extend(before.map(|entry| entry.serial));
+    }
+
+    /// If the ownership has got past `cut`, a new one begins there with what was held below it.
+    pub fn go_back(&mut self, partition: usize, cut: Position) {
+        if self.ownerships[self.current[partition].unwrap()].position > Some(cut.offset) {
+            self.cut(partition, cut);
+        }
+    }
+
+    pub fn catch_up(&mut self, partition: usize, end: Position) {
+        self.advance(partition, end, |ownership| {
+            ownership.inherited_end > end.offset
+        });
     }
 
     pub fn read(&mut self, partition: usize, entry: Entry, bytes: usize) {
+        let at = entry.fetch().position;
+        self.advance(partition, at, |ownership| {
+            ownership.epoch.is_some_and(|it| it < entry.epoch)
+                && ownership.inherited_end > at.offset
+        });
         let ownership = &mut self.ownerships[self.current[partition].unwrap()];
-        if ownership.start.covers(entry.offset) {
+        ownership.position = Some(entry.offset + 1);
+        if ownership.may_pass(&entry) {
             self.reached.insert("inherited ack passed over");
             return;
         }
@@ -107,6 +149,7 @@ impl Ledger {
             _ => -1 - entry.offset,
         };
         ownership.unsettled.push(Held {
+            serial: entry.serial,
             offset: entry.offset,
             lane,
             bytes,
@@ -132,11 +175,11 @@ impl Ledger {
             .position(|held| held.lane == lane)
             && ownership.unsettled[first].acked
         {
-            let settled = ownership.unsettled.remove(first).offset;
-            ownership.settled.insert(settled);
-            self.finished[ownership.partition].insert(settled);
+            let settled = ownership.unsettled.remove(first);
+            ownership.settled.insert(settled.offset, settled.serial);
+            self.finished[ownership.partition].insert(settled.serial);
         }
-        if !ownership.settled.contains(&offset) {
+        if !ownership.settled.contains_key(&offset) {
             self.reached.insert("ack waiting behind its lane");
         }
     }
@@ -146,6 +189,49 @@ impl Ledger {
             .iter()
             .flat_map(|&o| &self.ownerships[o].unsettled);
         held.map(|held| held.offset).collect()
+    }
+
+    fn advance(
+        &mut self,
+        partition: usize,
+        to: Position,
+        are_acks_stale: impl Fn(&Ownership) -> bool,
+    ) {
+        if are_acks_stale(&self.ownerships[self.current[partition].unwrap()]) {
+            self.reached.insert("stale acks dropped");
+            self.cut(partition, to);
+        }
+        self.go_back(partition, to);
+        let ownership = &mut self.ownerships[self.current[partition].unwrap()];
+        (ownership.position, ownership.epoch) =
+            (Some(to.offset), ownership.epoch.max(to.leader_epoch));
+    }
+
+    fn cut(&mut self, partition: usize, cut: Position) {
+        let old = &self.ownerships[self.current[partition].unwrap()];
+        let held = old.unsettled.iter().filter(|held| held.offset < cut.offset);
+        let held = held
+            .map(|held| Held {
+                attempts: 0,
+                acked: false,
+                ..*held
+            })
+            .collect();
+        let settled = old
+            .settled
+            .range(..cut.offset)
+            .map(|(&at, &serial)| (at, serial));
+        self.begin_again(partition, cut, settled.collect());
+        self.ownerships.last_mut().unwrap().unsettled = held;
+    }
+
+    fn begin_again(&mut self, partition: usize, at: Position, passed: Vec<(i64, u32)>) {
+        let start = Start {
+            topic_id: self.ownerships[self.current[partition].unwrap()].topic_id,
+            committed: Some(Progress::at(at.offset)),
+            leader_epoch: at.leader_epoch,
+        };
+        self.begin(partition, &start, passed);
     }
 
     fn is_current(&self, ownership: usize) -> bool {

@@ -1,8 +1,9 @@
-//! The engine under a virtual clock: seeded simulations, scripted cases and its two text formats.
+//! The engine and the membership machine under a virtual clock: seeded simulations, scripted cases and its two text formats.
 //!
 //! `PILLION_SEED=N` replays one simulation and prints its events. `PILLION_SEEDS=N` runs N of them.
 
 mod broker;
+mod coordinator;
 mod formats;
 mod ledger;
 mod plan;
@@ -17,25 +18,37 @@ use world::World;
 const SEEDS: u64 = 4_000;
 
 /// What the seeds must reach between them, or the checkers have had nothing to check.
-const SITUATIONS: [&str; 19] = [
+const SITUATIONS: &[&str] = &[
     "ack waiting behind its lane",
+    "client abandoned",
     "commit failed",
     "commit with ranges",
     "dead letter failed",
     "dead letter written",
+    "evicted",
     "expired",
+    "fatal",
+    "fenced",
     "fetching paused",
     "full buffer",
     "inherited ack passed over",
     "late ack",
+    "left",
+    "log truncated",
     "metadata cut",
     "metadata too large",
+    "out of range",
     "out_of_order",
+    "overtaken",
     "planned handover",
-    "record repeated",
     "seek",
     "skip",
     "stale",
+    "stale seat",
+    "stale acks dropped",
+    "topic denied",
+    "topic recreated",
+    "unconfirmed",
     "watch stored",
 ];
 

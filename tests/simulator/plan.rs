@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use pillion::engine::{DeadLetterSettings, Ordering, Settings, Want, metadata};
+use pillion::group::{self, Protocol};
+use pillion::subscription::Subscription;
+
+use crate::coordinator::INSTANCE_ID;
 
 #[derive(Debug)]
 pub struct Plan {
     pub settings: Settings,
+    pub group: group::Settings,
     pub partitions: usize,
     pub keys: u8,
     pub backlog: usize,
@@ -24,16 +29,28 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     /// Records at multiples of this offset are never acked during the storm.
     pub poison_every: Option<i64>,
+    /// Commits of one topic are refused during the storm.
+    pub is_a_topic_denied: bool,
     pub odds: Odds,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {
-    Revoke,
-    Lose,
+    Rebalance,
+    Overtake,
+    Evict,
+    CutOff,
+    AbsentPeer,
+    Fence,
+    FailClient,
     Stop,
+    Leave,
+    Reconnect,
     Crash,
-    RebuildClient,
+    /// A new leader, which mostly lacks the end of the log.
+    Election,
+    Retention,
+    Recreate,
     Seek,
     Skip,
     Pause,
@@ -51,6 +68,7 @@ pub struct Odds {
     pub watch: u8,
     pub recall: u8,
     pub commit_fails: u8,
+    pub lookup_fails: u8,
     pub letter_fails: u8,
 }
 
@@ -77,6 +95,16 @@ impl Plan {
                 commit_interval: millis(rng, 0..300),
                 seed: rng.u64(..),
             },
+            group: group::Settings {
+                instance_id: INSTANCE_ID.into(),
+                topics: Subscription::parse(&["^orders|refunds".into()]).unwrap(),
+                protocol: pick(
+                    rng,
+                    &[Protocol::Eager, Protocol::Cooperative, Protocol::Kip848],
+                ),
+                session_timeout: millis(rng, 900..2_000),
+                revoke_timeout: millis(rng, 0..400),
+            },
             partitions: rng.usize(1..=4),
             keys: pick(rng, &[1, 3, 8, 200]),
             backlog: rng.usize(0..70),
@@ -87,12 +115,16 @@ impl Plan {
             ),
             records_per_read: pick(rng, &[1, 4, 16]),
             wants: (0..rng.usize(1..=4)).map(|_| draw_want(rng)).collect(),
-            storm: millis(rng, 300..2_500),
-            faults: [Revoke, Lose, Stop, Crash, RebuildClient, Seek, Skip, Pause]
-                .into_iter()
-                .filter(|_| rng.bool())
-                .collect(),
+            storm: millis(rng, 500..3_500),
+            faults: [
+                Rebalance, Rebalance, Overtake, Evict, CutOff, AbsentPeer, Fence, FailClient, Stop,
+                Leave, Reconnect, Crash, Election, Retention, Recreate, Seek, Skip, Pause,
+            ]
+            .into_iter()
+            .filter(|_| rng.u8(..3) == 0)
+            .collect(),
             poison_every: pick(rng, &[None, None, Some(3), Some(20)]),
+            is_a_topic_denied: rng.u8(..8) == 0,
             odds: Odds {
                 worker_crashes: percent(rng),
                 late: percent(rng),
@@ -103,6 +135,7 @@ impl Plan {
                 watch: percent(rng),
                 recall: percent(rng),
                 commit_fails: percent(rng),
+                lookup_fails: percent(rng),
                 letter_fails: 2 * percent(rng),
             },
         }

@@ -14,7 +14,7 @@ use pillion::engine::{
     Answer, Batch, Commit, DeadLetterSettings, Engine, Limit, Ordering, Receipt, Refusal, Settings,
     Start, Want,
 };
-use pillion::record::PartitionId;
+use pillion::record::{PartitionId, Position};
 
 use crate::broker::{Entry, TOPIC_ID, progress, progress_of};
 
@@ -106,14 +106,21 @@ impl Script {
         let start = Start {
             topic_id: TOPIC_ID,
             committed: Some(committed),
+            leader_epoch: Some(0),
         };
         self.engine.handle_assigned(self.now, id(partition), start);
     }
 
     /// True if the engine took the log to have gone back.
     fn feed(&mut self, partition: i32, from: i64, keys: &str) -> bool {
+        self.feed_at_epoch(partition, from, keys, 0)
+    }
+
+    fn feed_at_epoch(&mut self, partition: i32, from: i64, keys: &str, epoch: i32) -> bool {
         let entries = keys.bytes().zip(from..).map(|(key, offset)| Entry {
+            serial: 0,
             offset,
+            epoch,
             key: (key != b'-').then_some(key),
             value_bytes: 100,
         });
@@ -195,11 +202,15 @@ impl Script {
         std::iter::from_fn(write).collect()
     }
 
-    /// Waits a second, and returns the commit that is then due for the one partition.
+    /// Waits a second, and returns the commit that is then due for the one partition. A renewal
+    /// is stored, and does not count.
     fn next_commit(&mut self) -> Option<Commit> {
         self.pass(SECOND);
         let [commit] = self.engine.poll_commit(self.now)?.try_into().unwrap();
-        Some(commit)
+        if commit.is_renewal {
+            self.engine.handle_commit(self.now, Ok(()));
+        }
+        (!commit.is_renewal).then_some(commit)
     }
 
     #[track_caller]

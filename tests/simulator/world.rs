@@ -1,21 +1,26 @@
 //! One run: a storm of faults, then a calm that must drain.
 //!
 //! Each of the engine's drivers runs only when the real one would: on its wake-up, its own
-//! deadline or, for Kafka's side, the tick. So a lost wake-up shows.
+//! deadline or, for the member and the reader, the tick. So a lost wake-up shows.
 
 mod app;
+mod letters;
 mod member;
 mod operator;
+mod reader;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use pillion::engine::{Engine, Ticket, Wakeups, WatchId};
+use pillion::group;
 
 use self::app::{Request, Waiter};
 use self::member::Member;
+use self::reader::Cursor;
 use crate::broker::Log;
+use crate::coordinator::Coordinator;
 use crate::ledger::Ledger;
 use crate::plan::{Odds, Plan, millis};
 
@@ -33,12 +38,17 @@ pub struct World {
     agenda: BTreeMap<(Instant, u64), Event>,
     events: u64,
     logs: Vec<Log>,
+    coordinator: Coordinator,
     ledger: Ledger,
 
     engine: Engine,
     woken: Wakeups,
     timer: Option<Instant>,
     member: Member,
+    /// One for each partition, while it is read.
+    cursors: Vec<Option<Cursor>>,
+    /// Which partitions an operator has paused.
+    paused: Vec<bool>,
     waiters: Vec<Waiter>,
     watches: Vec<Watch>,
 }
@@ -50,10 +60,19 @@ enum Event {
     Produce,
     Fault,
     Calm,
-    Receive { worker: usize },
-    WaitEnds { worker: usize },
+    Receive {
+        worker: usize,
+    },
+    WaitEnds {
+        worker: usize,
+    },
     Request(Request),
     CommitEnds,
+    /// A look-up's.
+    Answer(group::Event),
+    /// The coordinator is in reach again, and the other holder of the id has gone.
+    Mend,
+    Rejoin,
     WriteEnds(Write),
 }
 
@@ -94,7 +113,15 @@ impl World {
             engine: Engine::new(plan.settings.clone(), now),
             woken: Wakeups::default(),
             timer: None,
-            member: Member::new(logs.len(), now),
+            coordinator: Coordinator::new(
+                plan.group.protocol,
+                plan.group.session_timeout,
+                logs.len(),
+                now,
+            ),
+            member: Member::new(&plan, now),
+            cursors: vec![None; logs.len()],
+            paused: vec![false; logs.len()],
             waiters: Vec::new(),
             watches: Vec::new(),
             logs,
@@ -166,13 +193,19 @@ impl World {
             }
             Event::Calm => {
                 (self.is_calm, self.plan.odds) = (true, Odds::default());
-                self.plan.poison_every = None;
+                (self.plan.poison_every, self.plan.is_a_topic_denied) = (None, false);
+                self.coordinator.target = (0..self.logs.len()).collect();
                 self.set_paused(None, false);
             }
             Event::Receive { worker } => self.receive(worker),
             Event::WaitEnds { worker } => self.end_wait(worker),
             Event::Request(request) => self.send(request),
             Event::CommitEnds => self.end_commit(),
+            Event::Answer(answer) => self.tell_machine(answer),
+            Event::Mend => {
+                (self.coordinator.is_cut_off, self.coordinator.is_contested) = (false, false)
+            }
+            Event::Rejoin => self.command(group::Command::Rejoin),
             Event::WriteEnds(write) => self.end_write(write),
         }
     }
@@ -189,8 +222,10 @@ impl World {
                 self.wake_receivers();
             } else if std::mem::take(&mut woken.letters) {
                 self.write_letters();
-            } else if std::mem::take(&mut woken.kafka) {
+            } else if std::mem::take(&mut woken.member) {
                 self.run_member();
+            } else if std::mem::take(&mut woken.reader) {
+                self.read();
             } else {
                 let ended = self
                     .watches
@@ -206,7 +241,8 @@ impl World {
         let new = self.engine.take_wakeups();
         self.woken.receivers |= new.receivers;
         self.woken.watchers |= new.watchers;
-        self.woken.kafka |= new.kafka;
+        self.woken.member |= new.member;
+        self.woken.reader |= new.reader;
         self.woken.letters |= new.letters;
         self.woken.timer |= new.timer;
     }
@@ -225,7 +261,9 @@ impl World {
             for record in watch.records {
                 self.ledger.check_stored(&self.logs, record);
             }
-            if let Some((partition, to)) = watch.seek {
+            if let Some((partition, to)) = watch.seek
+                && !self.logs[partition].has_lost_records
+            {
                 let log = &self.logs[partition];
                 let commit = log.commit.as_ref().filter(|commit| commit.offset >= to);
                 self.ledger
@@ -239,14 +277,18 @@ impl World {
             let partition = self.rng.usize(..self.logs.len());
             self.logs[partition].append(&mut self.rng, &self.plan);
         }
-        self.woken.kafka = true;
+        self.woken.reader = true;
     }
 
     fn has_drained(&self) -> bool {
         let is_done = |log: &Log| {
-            log.entries.is_empty() || log.commit.as_ref().is_some_and(|c| c.offset == log.end)
+            let commit = log.commit.as_ref().filter(|commit| !log.is_stray(commit));
+            commit.is_some_and(|commit| {
+                commit.offset == log.end && log.passed_by(commit).count() == log.entries.len()
+            })
         };
         let has_drained = self.member.is_at_rest()
+            && self.has_read_all()
             && self.logs.iter().all(is_done)
             && self.engine.is_committed(&self.engine.owned())
             && self.timer.is_none()

@@ -1,15 +1,14 @@
 //! Describing topics and groups, with what this client may do to them.
 
 use std::collections::BTreeMap;
-use std::ffi::{CStr, CString, c_char};
-use std::ptr::NonNull;
+use std::ffi::CString;
 use std::time::Duration;
 
 use rdkafka::bindings as rd;
 use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::{Outcome, Queue, c_string, native, outcome};
+use super::base::{Event, Outcome, Queue, c_string, native, outcome, text};
 use crate::engine::metadata::TopicId;
 
 /// What the ACLs allow. Everything, where the broker does not say.
@@ -27,7 +26,7 @@ pub struct TopicDescription {
 pub struct GroupDescription {
     pub access: Access,
     pub state: String,
-    pub members: usize,
+    pub member_ids: Vec<String>,
     pub is_classic: bool,
     pub assignor: String,
 }
@@ -55,7 +54,7 @@ pub fn describe_topics<C: ConsumerContext>(
             rd::rd_kafka_DescribeTopics(client, collection, options, replies);
             rd::rd_kafka_TopicCollection_destroy(collection);
         })?;
-        let result = rd::rd_kafka_event_DescribeTopics_result(event.0.as_ptr());
+        let result = rd::rd_kafka_event_DescribeTopics_result(event.ptr());
         let topics = list(|count| rd::rd_kafka_DescribeTopics_result_topics(result, count));
         let described = topics.into_iter().flatten().map(|&topic| {
             let description = succeeded(rd::rd_kafka_TopicDescription_error(topic)).map(|()| {
@@ -87,7 +86,7 @@ pub fn describe_group<C: ConsumerContext>(
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
             rd::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, replies);
         })?;
-        let result = rd::rd_kafka_event_DescribeConsumerGroups_result(event.0.as_ptr());
+        let result = rd::rd_kafka_event_DescribeConsumerGroups_result(event.ptr());
         let groups = list(|count| rd::rd_kafka_DescribeConsumerGroups_result_groups(result, count));
         let &group = groups
             .and_then(<[_]>::first)
@@ -95,10 +94,14 @@ pub fn describe_group<C: ConsumerContext>(
         succeeded(rd::rd_kafka_ConsumerGroupDescription_error(group))?;
         let allowed = |n| rd::rd_kafka_ConsumerGroupDescription_authorized_operations(group, n);
         let state = rd::rd_kafka_ConsumerGroupDescription_state(group);
+        let member_ids = (0..rd::rd_kafka_ConsumerGroupDescription_member_count(group)).map(|n| {
+            let member = rd::rd_kafka_ConsumerGroupDescription_member(group, n);
+            text(rd::rd_kafka_MemberDescription_consumer_id(member))
+        });
         Ok(GroupDescription {
             access: access(list(allowed)),
             state: text(rd::rd_kafka_consumer_group_state_name(state)),
-            members: rd::rd_kafka_ConsumerGroupDescription_member_count(group),
+            member_ids: member_ids.collect(),
             is_classic: rd::rd_kafka_ConsumerGroupDescription_type(group)
                 != rd::rd_kafka_consumer_group_type_t::RD_KAFKA_CONSUMER_GROUP_TYPE_CONSUMER,
             assignor: text(rd::rd_kafka_ConsumerGroupDescription_partition_assignor(
@@ -108,12 +111,35 @@ pub fn describe_group<C: ConsumerContext>(
     }
 }
 
-struct Event(NonNull<rd::rd_kafka_event_t>);
-
-impl Drop for Event {
-    fn drop(&mut self) {
-        // SAFETY: we own the event.
-        unsafe { rd::rd_kafka_event_destroy(self.0.as_ptr()) }
+/// A group's settings on the broker. Needs Kafka 4.0.
+pub fn describe_group_config<C: ConsumerContext>(
+    consumer: &BaseConsumer<C>,
+    broker: i32,
+    group: &str,
+    timeout: Duration,
+) -> Outcome<BTreeMap<String, String>> {
+    let (kind, group) = (
+        rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP,
+        c_string(group),
+    );
+    // SAFETY: the request copies its arguments, and the entries live as long as their event.
+    unsafe {
+        let event = ask(consumer, timeout, |client, options, replies| {
+            let mut resource = rd::rd_kafka_ConfigResource_new(kind, group.as_ptr());
+            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
+            rd::rd_kafka_DescribeConfigs(client, &mut resource, 1, options, replies);
+            rd::rd_kafka_ConfigResource_destroy(resource);
+        })?;
+        let result = rd::rd_kafka_event_DescribeConfigs_result(event.ptr());
+        let resources = list(|count| rd::rd_kafka_DescribeConfigs_result_resources(result, count));
+        let &resource = (resources.and_then(<[_]>::first)).ok_or(RDKafkaErrorCode::BadMessage)?;
+        outcome(rd::rd_kafka_ConfigResource_error(resource))?;
+        let entries = list(|count| rd::rd_kafka_ConfigResource_configs(resource, count));
+        let settings = entries.into_iter().flatten().map(|&entry| {
+            let name = text(rd::rd_kafka_ConfigEntry_name(entry));
+            (name, text(rd::rd_kafka_ConfigEntry_value(entry)))
+        });
+        Ok(settings.collect())
     }
 }
 
@@ -133,9 +159,9 @@ fn ask<C: ConsumerContext>(
         send(client, options, replies.ptr());
         rd::rd_kafka_AdminOptions_destroy(options);
 
-        let event = NonNull::new(rd::rd_kafka_queue_poll(replies.ptr(), millis + 500));
-        let event = Event(event.ok_or(RDKafkaErrorCode::OperationTimedOut)?);
-        outcome(rd::rd_kafka_event_error(event.0.as_ptr())).map(|()| event)
+        let event =
+            Event::poll(&replies, millis + 500).ok_or(RDKafkaErrorCode::OperationTimedOut)?;
+        outcome(rd::rd_kafka_event_error(event.ptr())).map(|()| event)
     }
 }
 
@@ -162,12 +188,4 @@ unsafe fn list<'a, T>(get: impl FnOnce(*mut usize) -> *const T) -> Option<&'a [T
 unsafe fn succeeded(error: *const rd::rd_kafka_error_t) -> Outcome<()> {
     // SAFETY: as the caller promises. Null has the code for no error.
     outcome(unsafe { rd::rd_kafka_error_code(error) })
-}
-
-/// # Safety
-/// `string` is null or a live C string.
-unsafe fn text(string: *const c_char) -> String {
-    // SAFETY: as the caller promises.
-    let string = (!string.is_null()).then(|| unsafe { CStr::from_ptr(string) });
-    string.unwrap_or_default().to_string_lossy().into_owned()
 }

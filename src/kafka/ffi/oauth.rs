@@ -7,7 +7,7 @@ use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
 use rdkafka::client::Client;
 
-use super::c_string;
+use super::base::c_string;
 
 /// Without effect if the token has expired, or the client does not use OAUTHBEARER.
 pub fn set_token<C: ClientContext>(

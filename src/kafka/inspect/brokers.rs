@@ -4,7 +4,8 @@ use rdkafka::consumer::Consumer;
 use rdkafka::metadata::Metadata;
 
 use super::{Inspection, TIMEOUT, Verdict};
-use crate::kafka::security::{self, Diagnosis};
+use crate::kafka::client::Diagnosis;
+use crate::kafka::security;
 
 impl Inspection<'_> {
     /// The cluster and its topics, if its brokers can be reached.

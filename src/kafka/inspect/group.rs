@@ -8,17 +8,20 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use super::{Inspection, TIMEOUT, Verdict};
 use crate::config::Protocol;
 use crate::kafka::ffi::admin::{self, GroupDescription};
-use crate::kafka::offsets;
+use crate::kafka::lookup;
 use crate::record::PartitionId;
 
-/// A lookup's own timeout is short, and the first may have to connect.
-const TRIES: usize = 3;
 const COORDINATOR_RETRY_DELAY: Duration = Duration::from_millis(200);
 
 impl Inspection<'_> {
     pub fn group(&mut self, partitions: &[PartitionId]) {
         let name = &self.config.kafka.group;
         let subject = format!("group {name}");
+        if self.config.kafka.protocol == Protocol::Consumer
+            && let Ok(false) = lookup::speaks_kip_848(self.security, self.config)
+        {
+            return self.note(Verdict::Failure, &subject, lookup::NEEDS_KAFKA_4);
+        }
         match self.describe(name) {
             Ok(group) if group.access.read => {
                 let (verdict, text) = self.fit(&group);
@@ -52,7 +55,7 @@ impl Inspection<'_> {
 
     fn fit(&self, group: &GroupDescription) -> (Verdict, String) {
         let kafka = &self.config.kafka;
-        let (state, members, assignor) = (&group.state, group.members, &*group.assignor);
+        let (state, members, assignor) = (&group.state, group.member_ids.len(), &*group.assignor);
         if members == 0 {
             return (Verdict::Ok, "has no members".into());
         }
@@ -82,13 +85,13 @@ impl Inspection<'_> {
     }
 
     fn commits(&mut self, partitions: &[PartitionId]) -> KafkaResult<()> {
-        let commits = retry(|| offsets::committed(&self.client, partitions))?;
+        let commits = lookup::commits(&self.client, partitions)?;
         // One leaderless partition fails this lookup, and the commits are still worth showing.
-        let ends = retry(|| offsets::look_up(&self.client, partitions, Offset::End));
+        let ends = lookup::positions(&self.client, partitions, Offset::End);
         let ends = ends.unwrap_or_default();
         for id in partitions {
-            let commit = commits.get(id).map(|(_, progress)| progress.offset);
-            let text = match (commit, ends.get(id)) {
+            let commit = commits.get(id).map(|commit| commit.progress.offset);
+            let text = match (commit, ends.get(id).map(|end| end.offset)) {
                 (Some(at), Some(end)) => format!("committed {at}, end {end}, lag {}", end - at),
                 (Some(at), None) => format!("committed {at}"),
                 (None, Some(end)) => format!("no commit, end {end}"),
@@ -98,8 +101,4 @@ impl Inspection<'_> {
         }
         Ok(())
     }
-}
-
-fn retry<T>(look_up: impl Fn() -> KafkaResult<T>) -> KafkaResult<T> {
-    (1..TRIES).fold(look_up(), |result, _| result.or_else(|_| look_up()))
 }

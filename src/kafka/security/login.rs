@@ -3,16 +3,16 @@
 use std::sync::{Arc, Mutex, Weak};
 
 use anyhow::Context as _;
-use rdkafka::ClientConfig;
-use rdkafka::consumer::Consumer;
+use rdkafka::client::Client;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::producer::{Producer, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
 use secrecy::{ExposeSecret, SecretString};
 
 use super::keep_looking;
 use super::oauth::{Renewal, Token};
 use crate::config::{Config, Sasl};
 use crate::hub::lock;
-use crate::kafka::client::Native;
 use crate::kafka::ffi;
 use crate::secret;
 
@@ -28,7 +28,13 @@ pub trait SignIn: Send + Sync {
     fn sign_in(&self, sasl: &Sasl, login: &Login);
 }
 
-impl SignIn for Native {
+impl<C: ClientContext> SignIn for Client<C> {
+    fn sign_in(&self, sasl: &Sasl, login: &Login) {
+        login.give_to(self, sasl);
+    }
+}
+
+impl<C: ConsumerContext> SignIn for BaseConsumer<C> {
     fn sign_in(&self, sasl: &Sasl, login: &Login) {
         login.give_to(self.client(), sasl);
     }
@@ -41,7 +47,7 @@ impl<C: ProducerContext + 'static> SignIn for ThreadedProducer<C> {
 }
 
 impl Login {
-    fn give_to<C: rdkafka::ClientContext>(&self, client: &rdkafka::client::Client<C>, sasl: &Sasl) {
+    fn give_to<C: ClientContext>(&self, client: &Client<C>, sasl: &Sasl) {
         match self {
             Self::Password(password) => {
                 let username = sasl.username.as_deref().unwrap_or_default();

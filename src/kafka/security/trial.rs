@@ -6,7 +6,7 @@ use rdkafka::ClientConfig;
 use rdkafka::consumer::Consumer;
 
 use super::Security;
-use super::diagnosis::{Diagnosis, Fault};
+use crate::kafka::client::{Diagnosis, Fault};
 
 const PATIENCE: Duration = Duration::from_secs(12);
 /// Long enough to try each address of a name. It doubles, for a slow network.

@@ -1,5 +1,6 @@
 //! One checker for each promise. A failure's message begins with the promise that broke.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use pillion::engine::{Commit, Refusal, Refused, Snapshot};
@@ -22,17 +23,13 @@ impl Ledger {
             .settled
             .last()
             .map_or(progress.offset, |range| range.end);
-        assert!(
-            end <= log.end,
-            "P1: {progress:?} passes the end of {}",
-            log.id
-        );
-        for entry in log.entries.iter().take_while(|entry| entry.offset < end) {
-            let is_lost = progress.covers(entry.offset) && !ownership.may_pass(entry.offset);
+        let is_within = end <= log.end || log.has_lost_records;
+        assert!(is_within, "P1: {progress:?} passes the end of {}", log.id);
+        for entry in log.passed_by(commit) {
+            let (id, offset) = (&log.id, entry.offset);
             assert!(
-                !is_lost,
-                "P1: {progress:?} passes {}@{}",
-                log.id, entry.offset
+                ownership.may_pass(entry),
+                "P1: {commit:?} passes {id}@{offset}"
             );
         }
     }
@@ -40,9 +37,9 @@ impl Ledger {
     /// P1, end to end: the calm has left no record behind.
     pub fn check_all_finished(&self, log: &Log) {
         let finished = &self.finished[self.partition(&log.id)];
-        for Entry { offset, .. } in &log.entries {
+        for Entry { offset, serial, .. } in &log.entries {
             assert!(
-                finished.contains(offset),
+                finished.contains(serial),
                 "P1: {}@{offset} never settled",
                 log.id
             );
@@ -52,12 +49,17 @@ impl Ledger {
     /// P2: after a planned end, the broker holds all that the ownership settled or inherited.
     pub fn check_handover(&mut self, log: &Log, metadata_limit: usize) {
         let ownership = &self.ownerships[self.current[self.partition(&log.id)].unwrap()];
+        if ownership.topic_id != log.topic_id {
+            return;
+        }
         let stored = log.stored();
-        let mut is_past_gap = false;
-        for &Entry { offset, .. } in &log.entries {
-            if !ownership.may_pass(offset) {
+        let passed = log.commit.iter().flat_map(|commit| log.passed_by(commit));
+        let passed: BTreeSet<u32> = passed.map(|entry| entry.serial).collect();
+        let mut is_past_gap = !ownership.unsettled.is_empty() && log.has_lost_records;
+        for entry @ &Entry { offset, .. } in &log.entries {
+            if !ownership.may_pass(entry) {
                 is_past_gap = true;
-            } else if !stored.as_ref().is_some_and(|stored| stored.covers(offset)) {
+            } else if !passed.contains(&entry.serial) {
                 let was_cut = is_past_gap && log.had_no_room_for(offset, metadata_limit);
                 assert!(
                     was_cut,
@@ -72,7 +74,7 @@ impl Ledger {
 
     /// P2: what has settled, here or before the handover, is not lent.
     pub(super) fn check_not_redelivered(&self, ownership: usize, offset: i64) {
-        let is_settled = self.ownerships[ownership].may_pass(offset);
+        let is_settled = self.ownerships[ownership].settled.contains_key(&offset);
         assert!(
             !is_settled,
             "P2: offset {offset} was lent after it had settled"
@@ -172,7 +174,8 @@ impl Ledger {
 
     /// A watch that says stored is stored.
     pub fn check_stored(&self, logs: &[Log], record: (usize, i64)) {
-        let is_stored = self.is_stored(logs, record);
+        let log = &logs[self.ownerships[record.0].partition];
+        let is_stored = self.is_stored(logs, record) || log.has_lost_records;
         assert!(is_stored, "watch: {record:?} is not stored");
     }
 

@@ -81,7 +81,9 @@ fn a_failed_commit_is_not_retried_after_its_ownership_ends() {
 fn the_commit_point_passes_compacted_offsets_and_transaction_markers() {
     let mut script = Script::new("");
     script.feed(0, 5, "a");
-    script.engine.handle_caught_up(script.now, &id(0), 9);
+    script
+        .engine
+        .handle_caught_up(script.now, &id(0), Position::at(9));
     assert_eq!(script.commit(), Progress::at(5));
     let batch = script.take(WANT, &[5]);
     script.ack(batch);
@@ -120,7 +122,9 @@ fn the_next_owner_passes_over_acks_past_a_gap_and_carries_them_forward() {
 fn a_seek_discards_acks_past_a_gap() {
     let mut script = Script::new("");
     script.assign(0, progress(1, &[(2, 4)]));
-    let watch = script.engine.handle_seek(script.now, &[(id(0), 1)]);
+    let watch = script
+        .engine
+        .handle_seek(script.now, &[(id(0), Position::at(1))]);
     assert_eq!(script.engine.poll_watch(watch), None);
     assert_eq!(script.commit(), Progress::at(1));
     assert_eq!(script.engine.poll_watch(watch), Some(Ok(())));
@@ -157,16 +161,37 @@ fn acks_past_the_end_of_a_truncated_log_do_not_skip_new_records() {
     let mut script = Script::new("");
     script.assign(0, progress(0, &[(1, 9)]));
     script.feed(0, 0, "ab");
-    assert!(script.engine.handle_caught_up(script.now, &id(0), 2));
+    assert!(
+        script
+            .engine
+            .handle_caught_up(script.now, &id(0), Position::at(2))
+    );
     script.feed(0, 2, "c");
     script.expect(WANT, &[0, 2]);
 }
 
 #[test]
-fn a_repeat_of_the_last_record_is_dropped() {
-    let mut script = Script::new("ab");
-    assert!(!script.feed(0, 1, "bc"));
-    script.expect(WANT, &[0, 1, 2]);
+fn an_earlier_owners_acks_do_not_cover_records_of_a_later_epoch() {
+    let mut script = Script::new("");
+    script.assign(0, progress(0, &[(1, 9)]));
+    assert!(!script.feed(0, 0, "abc"));
+    assert_eq!(script.next_commit().map(|commit| commit.offset), None);
+    assert!(script.feed_at_epoch(0, 3, "xy", 1));
+    script.expect(WANT, &[0, 3, 4]);
+    let commit = script.next_commit().unwrap();
+    assert_eq!(progress_of(&commit), progress(0, &[(1, 3)]));
+    assert_eq!(commit.leader_epoch, Some(1));
+}
+
+#[test]
+fn a_quiet_commit_is_renewed_and_is_never_counted_as_waiting() {
+    let mut script = Script::new("");
+    script.pass(5 * SECOND);
+    let renewal = script.engine.poll_commit(script.now).unwrap().remove(0);
+    assert_eq!((renewal.offset, renewal.is_renewal), (0, true));
+    assert!(script.engine.is_committed(&[id(0)]));
+    script.engine.handle_commit(script.now, Ok(()));
+    assert!(script.engine.poll_commit(script.now + 4 * SECOND).is_none());
 }
 
 #[test]

@@ -58,7 +58,10 @@ impl Backlogs {
 
     fn read(&mut self, keys: &str) {
         loop {
-            let flow = self.script.engine.poll_flow(self.script.now);
+            let flow = self
+                .script
+                .engine
+                .poll_flow(self.script.now, Duration::ZERO);
             for (ids, is_paused) in [(flow.resume, false), (flow.pause, true)] {
                 ids.iter()
                     .for_each(|id| self.paused[id.number as usize] = is_paused);
@@ -151,7 +154,7 @@ fn partitions_that_stick_one_after_another_leave_room_for_the_last() {
         let mut position = 0;
         // Like the reader, this takes all the room that it is given before it carries out a pause.
         let was_paused = (0..100).any(|_| {
-            let flow = script.engine.poll_flow(script.now);
+            let flow = script.engine.poll_flow(script.now, Duration::ZERO);
             let filled = buffer_bytes(&script) + flow.room;
             while buffer_bytes(&script) < filled {
                 script.feed(stuck, position, "a");
@@ -163,7 +166,7 @@ fn partitions_that_stick_one_after_another_leave_room_for_the_last() {
         });
         assert!(was_paused, "partition {stuck} after {position} records");
     }
-    assert!(script.engine.poll_flow(script.now).room > 0);
+    assert!(script.engine.poll_flow(script.now, Duration::ZERO).room > 0);
 }
 
 #[test]
@@ -190,7 +193,7 @@ fn a_trickle_does_not_keep_a_backlog_resting_for_a_partition_that_cannot_be_fetc
     script.engine.handle_log_end(&id(2), 0);
     let (mut is_paused, mut position) = (false, 0);
     for tick in 0..100 {
-        let flow = script.engine.poll_flow(script.now);
+        let flow = script.engine.poll_flow(script.now, Duration::ZERO);
         is_paused = (is_paused || flow.pause.contains(&id(0))) && !flow.resume.contains(&id(0));
         if !is_paused {
             script.feed(0, position, "a");

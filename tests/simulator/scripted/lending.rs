@@ -29,7 +29,7 @@ fn a_full_buffer_does_not_wait_for_min_records() {
     );
     script.expect(want, &[]);
     script.engine.take_wakeups();
-    assert_eq!(script.engine.poll_flow(script.now).room, 0);
+    assert_eq!(script.engine.poll_flow(script.now, Duration::ZERO).room, 0);
     assert!(script.engine.take_wakeups().receivers);
     assert_eq!(script.lend(want).records.len(), 8);
 }

@@ -97,10 +97,7 @@ impl World {
         }
         assert!(count <= want.max_records && (count == 1 || batch.bytes <= want.max_bytes));
         for (id, _) in &batch.partitions {
-            assert!(
-                self.member.may_lend(self.ledger.partition(id)),
-                "{id} is paused or draining"
-            );
+            self.check_may_lend(self.ledger.partition(id));
         }
         let loan = self
             .ledger

@@ -1,38 +1,133 @@
-//! What the group and an operator do to a member.
+//! What the group, the brokers and an operator do to a pod.
+
+use std::time::Duration;
 
 use pillion::engine::SkipError;
+use pillion::engine::metadata::TopicId;
+use pillion::group::{self, Command, Protocol, REVOKE_MARGIN, Stop};
+use pillion::record::Position;
 
-use super::{Watch, World, Write};
-use crate::plan::Fault;
+use super::{Event, Watch, World, Write};
+use crate::coordinator::Subscription;
+use crate::plan::{Fault, millis};
+
+/// What the process allows a stop beyond its drain.
+const COMMIT_AND_LEAVE: Duration = Duration::from_secs(7);
 
 impl World {
     pub(super) fn cause_fault(&mut self) {
         let Some(&fault) = self.rng.choice(&self.plan.faults) else {
             return;
         };
-        let all = 0..self.logs.len();
-        let one = self.rng.usize(all.clone());
-        let some: Vec<usize> = all
-            .clone()
-            .filter(|&p| p == one || self.rng.bool())
-            .collect();
-        self.trace(format_args!("  {fault:?}, of {one} or {some:?}"));
+        let one = self.rng.usize(..self.logs.len());
+        self.trace(format_args!("  {fault:?}, of {one}"));
+        let revoke_timeout = self.plan.group.revoke_timeout;
         match fault {
-            Fault::Revoke => self.begin_revoke(some, false),
-            Fault::Stop => self.begin_revoke(all.collect(), true),
-            Fault::Lose => self.end_ownerships(&some),
+            Fault::Rebalance => {
+                let all = 0..self.logs.len();
+                self.coordinator.target = all.filter(|_| self.rng.u8(..3) > 0).collect();
+            }
+            Fault::Overtake => {
+                let client = self.member.client.as_mut();
+                let news = client.and_then(|client| self.coordinator.overtake(client));
+                news.iter().for_each(|_| self.reach("overtaken"));
+                self.pass_on(news);
+            }
+            Fault::Evict => self.coordinator.seat = None,
+            Fault::CutOff => {
+                self.coordinator.is_cut_off = true;
+                self.excuse(true, true);
+                self.soon(50..2_500, Event::Mend);
+            }
+            Fault::AbsentPeer => self.block_join(),
+            Fault::Fence => {
+                (self.coordinator.seat, self.coordinator.is_contested) = (None, true);
+                self.excuse(true, true);
+                self.soon(50..2_500, Event::Mend);
+            }
+            Fault::FailClient => {
+                self.member
+                    .client
+                    .iter_mut()
+                    .for_each(|it| it.is_dead = true);
+                self.excuse(true, true);
+                self.tell_machine(group::Event::Failed("fatal".into()));
+            }
+            Fault::Stop => self.stop(),
+            Fault::Leave => {
+                self.expect_departure(true, revoke_timeout, REVOKE_MARGIN);
+                self.command(Command::Leave);
+                self.soon(0..900, Event::Rejoin);
+            }
+            Fault::Reconnect => {
+                self.expect_departure(false, revoke_timeout, REVOKE_MARGIN);
+                self.command(Command::Reconnect);
+            }
             Fault::Crash => self.restart(),
-            Fault::RebuildClient => self.drop_client(),
             Fault::Seek => self.seek(one),
             Fault::Skip => self.begin_skip(one),
             Fault::Pause => {
                 let scope = (self.rng.u8(..4) > 0).then(|| (one, self.rng.bool()));
                 let is_paused = self.rng.bool();
-                return self.set_paused(scope, is_paused);
+                self.set_paused(scope, is_paused);
+            }
+            Fault::Election | Fault::Retention | Fault::Recreate => self.change_log(fault, one),
+        }
+    }
+
+    fn stop(&mut self) {
+        let (leave, drain) = (self.rng.bool(), millis(&mut self.rng, 0..400));
+        self.expect_departure(leave, drain, COMMIT_AND_LEAVE);
+        let drain_until = self.now + drain;
+        let deadline = drain_until + COMMIT_AND_LEAVE;
+        self.command(Command::Stop(Stop {
+            leave,
+            drain_until,
+            deadline,
+        }));
+    }
+
+    /// Only a cooperative member still has something to commit while it joins.
+    fn block_join(&mut self) {
+        let is_steady = (self.member.client.as_ref()).is_some_and(|client| {
+            let is_subscribed = client.subscription == Subscription::Topics;
+            is_subscribed && client.unanswered.is_none() && !client.has_commit
+        });
+        if is_steady
+            && self.plan.group.protocol == Protocol::Cooperative
+            && !self.member.is_departing()
+        {
+            self.coordinator.join_blocked_until = Some(self.now + Duration::from_secs(9));
+        }
+    }
+
+    /// New records follow at once, so that they take the offsets of any that were lost.
+    fn change_log(&mut self, fault: Fault, partition: usize) {
+        let log = &mut self.logs[partition];
+        let somewhere = self
+            .rng
+            .choice(&log.entries)
+            .map_or(log.end, |it| it.offset);
+        match fault {
+            Fault::Election => log.elect(if self.rng.u8(..4) == 0 {
+                log.end
+            } else {
+                somewhere
+            }),
+            Fault::Retention => log.delete_before(somewhere),
+            // A commit with no room for the topic's id cannot be told from the new topic's.
+            _ if self.plan.metadata_limit < 60 => {}
+            _ => {
+                let (topic, id) = (
+                    log.id.topic.clone(),
+                    TopicId(self.rng.u128(1..).to_be_bytes()),
+                );
+                let of_topic = self.logs.iter_mut().filter(|log| log.id.topic == topic);
+                of_topic.for_each(|log| log.recreate(id));
             }
         }
-        // All but a pause happen on Kafka's thread or are sent to it.
-        self.woken.kafka = true;
+        let count = self.rng.usize(..30);
+        self.produce(count);
     }
 
     /// The scope is everything, or a partition and whether its whole topic is meant.
@@ -42,7 +137,7 @@ impl World {
             (&*id.topic, (!is_whole_topic).then_some(id.number))
         });
         self.engine.set_paused(scope, is_paused);
-        for (log, paused) in self.logs.iter().zip(&mut self.member.paused) {
+        for (log, paused) in self.logs.iter().zip(&mut self.paused) {
             if scope.is_none_or(|(topic, number)| {
                 topic == &*log.id.topic && number.is_none_or(|number| number == log.id.number)
             }) {
@@ -52,16 +147,19 @@ impl World {
     }
 
     fn seek(&mut self, partition: usize) {
-        let (log, Some(cursor)) = (&self.logs[partition], &mut self.member.cursors[partition])
-        else {
+        let log = &self.logs[partition];
+        if !self.engine.owns(&log.id) {
             return;
-        };
+        }
         let to = self
             .rng
             .choice(&log.entries)
             .map_or(log.end, |entry| entry.offset + self.rng.i64(0..2));
-        cursor.seek(to);
-        self.ledger.seek(partition, log, to);
+        let target = Position {
+            offset: to,
+            ..log.end_position()
+        };
+        self.ledger.seek(partition, log, target);
         // The operator may take back what is stored, and no watch is to blame for that.
         for watch in &mut self.watches {
             watch
@@ -69,7 +167,9 @@ impl World {
                 .retain(|&record| !self.ledger.is_stored(&self.logs, record));
         }
         self.watches.push(Watch {
-            id: self.engine.handle_seek(self.now, &[(log.id.clone(), to)]),
+            id: self
+                .engine
+                .handle_seek(self.now, &[(log.id.clone(), target)]),
             records: Vec::new(),
             seek: Some((partition, to)),
         });

@@ -4,20 +4,19 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use rdkafka::ClientContext;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{Message, OwnedHeaders};
 use rdkafka::producer::{
     BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
 };
+use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
-use super::errors::{code_of, snake_case};
-use super::security::{Diagnoses, Diagnosis};
-use super::{Security, context, ffi, properties};
-use crate::config::Config;
 use crate::hub::lock;
+use crate::kafka::client::{self, Plain, code_of, snake_case};
+use crate::kafka::ffi::headers::add_header;
+use crate::kafka::security::Security;
 use crate::record::Record;
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
@@ -26,7 +25,6 @@ const QUEUE_BYTES: usize = 16 << 20;
 const QUEUED_RECORD_BYTES: usize = 256;
 
 pub struct Producer {
-    config: Arc<Config>,
     security: Arc<Security>,
     tuning: &'static [(&'static str, &'static str)],
     /// With the generation of the credentials that it was made with.
@@ -55,17 +53,12 @@ pub struct Failure(pub(super) RDKafkaErrorCode);
 type Placed = Result<(i32, i64), Failure>;
 
 impl Producer {
-    pub fn for_app(config: Arc<Config>, security: Arc<Security>) -> Self {
-        Self::new(config, security, &[])
+    pub fn for_app(security: Arc<Security>) -> Self {
+        Self::new(security, &[])
     }
 
-    pub(super) fn new(
-        config: Arc<Config>,
-        security: Arc<Security>,
-        tuning: &'static [(&str, &str)],
-    ) -> Self {
+    pub(super) fn new(security: Arc<Security>, tuning: &'static [(&str, &str)]) -> Self {
         Self {
-            config,
             security,
             tuning,
             native: Mutex::new(None),
@@ -117,7 +110,7 @@ impl Producer {
             record.headers = headers
                 .peek()
                 .is_some()
-                .then(|| headers.fold(OwnedHeaders::new(), ffi::add_header));
+                .then(|| headers.fold(OwnedHeaders::new(), add_header));
             if let Err((error, _)) = native.send(record) {
                 lock(&call.results)[index] = Err(Failure(code_of(&error)));
             }
@@ -136,13 +129,12 @@ impl Producer {
         {
             return Ok(native.clone());
         }
-        let settings =
-            properties::producer(&self.config, &self.security, DELIVERY_TIMEOUT, self.tuning);
+        let settings = self.security.complete(settings(self.tuning));
         let native = Arc::new(settings.create_with_context(Reports::default()).map_err(
             |error| {
                 format!(
                     "cannot make the producer: {}",
-                    properties::describe_refusal(error)
+                    client::describe_refusal(error)
                 )
             },
         )?);
@@ -152,6 +144,29 @@ impl Producer {
         }
         Ok(native)
     }
+}
+
+/// For a producer that reports every record as confirmed or failed within its timeout.
+fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
+    let mut settings = ClientConfig::new();
+    settings
+        .set("enable.idempotence", "true")
+        .set("acks", "all")
+        .set(
+            "delivery.timeout.ms",
+            DELIVERY_TIMEOUT.as_millis().to_string(),
+        )
+        .set("partitioner", "murmur2_random")
+        // How large a record may be is the broker's to say.
+        .set("message.max.bytes", "1000000000")
+        // Our own bound comes first.
+        .set("queue.buffering.max.messages", "0")
+        .set("topic.metadata.propagation.max.ms", "2000")
+        .set("linger.ms", "0");
+    for &(name, value) in tuning {
+        settings.set(name, value);
+    }
+    settings
 }
 
 /// What is larger than the whole queue goes alone.
@@ -202,25 +217,21 @@ impl Drop for Call {
 }
 
 #[derive(Default)]
-struct Reports(Mutex<Diagnoses>);
-
-impl Reports {
-    fn cannot_connect(&self, diagnosis: Option<Diagnosis>) {
-        if let Some(cause) = diagnosis.and_then(|diagnosis| lock(&self.0).note(diagnosis)) {
-            tracing::warn!(cause, "a producer cannot connect");
-        }
-    }
-}
+struct Reports(Plain);
 
 impl ClientContext for Reports {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.cannot_connect(context::log(level, facility, message));
+        warn(self.0.note_log(level, facility, message));
     }
 
     fn error(&self, _: KafkaError, cause: &str) {
         tracing::debug!(cause, "producer error");
-        self.cannot_connect(Diagnosis::of(cause));
+        warn(self.0.note_error(cause).ok().flatten());
     }
+}
+
+fn warn(cause: Option<String>) {
+    cause.inspect(|cause| tracing::warn!(cause, "a producer cannot connect"));
 }
 
 impl ProducerContext for Reports {

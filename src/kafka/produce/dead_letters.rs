@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::{Outgoing, Producer, Security};
+use super::producer::{Outgoing, Producer};
 use crate::config::Config;
 use crate::engine::{Letter, Reason};
+use crate::kafka::security::Security;
 use crate::metrics::{Metrics, UNLABELLED};
 use crate::record::{Header, Record};
 use crate::subscription::check_name;
@@ -25,7 +26,7 @@ pub struct DeadLetters {
 
 impl DeadLetters {
     pub fn new(config: Arc<Config>, metrics: Arc<Metrics>, security: Arc<Security>) -> Self {
-        let producer = Producer::new(config.clone(), security, TUNING);
+        let producer = Producer::new(security, TUNING);
         Self {
             config,
             metrics,

@@ -1,0 +1,105 @@
+//! Counts a reader's fetches as they happen, on librdkafka's threads.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread::Thread;
+use std::time::Duration;
+
+use crate::hub::lock;
+use crate::kafka::ffi::fetcher::Observer;
+
+pub struct Meter {
+    /// The thread that reads the records.
+    reader: Thread,
+    /// A reply of this size or more was probably cut short by the fetch's size.
+    full_bytes: usize,
+    counts: Mutex<Counts>,
+}
+
+#[derive(Default)]
+struct Counts {
+    totals: Totals,
+    brokers: BTreeMap<i32, Replies>,
+    /// For each broker whose last reply may not be unpacked yet: whether it was full.
+    unpacking: BTreeMap<i32, bool>,
+}
+
+/// Over all brokers, since the reader was opened.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub replies: u64,
+    pub full_replies: u64,
+    /// On the wire.
+    pub bytes: u64,
+    /// Of the last full reply. Any other may have waited for records.
+    pub round_trip: Duration,
+    pub brokers: usize,
+    /// Every reply so far has reached the queue.
+    pub is_unpacked: bool,
+}
+
+/// Of one broker.
+#[derive(Clone, Copy, Default)]
+pub struct Replies {
+    pub full: u64,
+    /// Replies that had room for more.
+    pub slack: u64,
+    pub round_trip: Duration,
+}
+
+impl Meter {
+    /// Wakes the calling thread.
+    pub fn new(full_bytes: usize) -> Self {
+        Self {
+            reader: std::thread::current(),
+            full_bytes,
+            counts: Mutex::default(),
+        }
+    }
+
+    pub fn totals(&self) -> Totals {
+        let counts = lock(&self.counts);
+        Totals {
+            brokers: counts.brokers.len(),
+            is_unpacked: counts.unpacking.is_empty(),
+            ..counts.totals
+        }
+    }
+
+    pub fn replies(&self) -> BTreeMap<i32, Replies> {
+        lock(&self.counts).brokers.clone()
+    }
+}
+
+impl Observer for Meter {
+    fn on_queued(&self) {
+        self.reader.unpark();
+    }
+
+    fn on_fetch_sent(&self, broker: i32) {
+        // Only now can the reader tell how far a full reply unpacked.
+        if lock(&self.counts).unpacking.remove(&broker) == Some(true) {
+            self.reader.unpark();
+        }
+    }
+
+    fn on_fetch_reply(&self, broker: i32, bytes: usize, round_trip: Duration) {
+        let counts = &mut *lock(&self.counts);
+        let (totals, replies) = (
+            &mut counts.totals,
+            counts.brokers.entry(broker).or_default(),
+        );
+        let is_full = bytes >= self.full_bytes;
+        totals.replies += 1;
+        totals.bytes += bytes as u64;
+        replies.round_trip = round_trip;
+        if is_full {
+            totals.full_replies += 1;
+            totals.round_trip = round_trip;
+            replies.full += 1;
+        } else {
+            replies.slack += 1;
+        }
+        counts.unpacking.insert(broker, is_full);
+    }
+}

@@ -1,0 +1,128 @@
+//! librdkafka's callbacks. They only queue signals, so the member's loop decides in program order.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientContext, TopicPartitionList};
+use serde::Deserialize;
+
+use crate::group::Event;
+use crate::hub::lock;
+use crate::kafka::client::{Plain, code_of};
+use crate::kafka::ffi::list;
+
+pub type Native = BaseConsumer<Context>;
+
+/// From a callback, or from a look-up.
+pub enum Signal {
+    Event(Event),
+    Committed(Result<(), RDKafkaErrorCode>),
+    Error(RDKafkaErrorCode, String),
+    /// Something to log, and to give as the reason while the member is out of its group.
+    Trouble(String),
+    BrokersConnected(usize),
+    /// A callback ran with nothing to report. librdkafka's queue may hold more.
+    Nothing,
+}
+
+#[derive(Default)]
+pub struct Context {
+    signals: Mutex<VecDeque<Signal>>,
+    is_closing: AtomicBool,
+    pub plain: Plain,
+}
+
+impl Context {
+    pub fn push(&self, signal: Signal) {
+        lock(&self.signals).push_back(signal);
+    }
+
+    pub fn next_signal(&self) -> Option<Signal> {
+        lock(&self.signals).pop_front()
+    }
+
+    /// From now on rebalances are answered in the callback. A close would otherwise wait for ever.
+    pub fn begin_closing(&self) {
+        self.is_closing.store(true, Ordering::SeqCst);
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        let cannot_connect = self.plain.note_log(level, facility, message);
+        self.push(cannot_connect.map_or(Signal::Nothing, Signal::Trouble));
+    }
+
+    fn stats_raw(&self, json: &[u8]) {
+        #[derive(Deserialize)]
+        struct Statistics {
+            brokers: BTreeMap<String, Broker>,
+        }
+        #[derive(Deserialize)]
+        struct Broker {
+            nodename: String,
+            state: String,
+        }
+        // The coordinator's connection is listed apart from its broker's, under the same address.
+        let count = serde_json::from_slice(json).map(|statistics: Statistics| {
+            let up = statistics
+                .brokers
+                .values()
+                .filter(|broker| broker.state == "UP");
+            up.map(|broker| &broker.nodename)
+                .filter(|name| !name.is_empty())
+                .collect::<BTreeSet<_>>()
+                .len()
+        });
+        self.push(count.map_or(Signal::Nothing, Signal::BrokersConnected));
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.push(match self.plain.note_error(reason) {
+            Ok(cannot_connect) => cannot_connect.map_or(Signal::Nothing, Signal::Trouble),
+            Err(_) => Signal::Error(code_of(&error), reason.to_owned()),
+        });
+    }
+}
+
+impl ConsumerContext for Context {
+    fn rebalance(&self, consumer: &Native, kind: RDKafkaRespErr, list: &mut TopicPartitionList) {
+        let partitions = list::elements(list).map(|element| element.id).collect();
+        if self.is_closing.load(Ordering::SeqCst) {
+            let _ = answer_revoke(consumer);
+        } else if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            self.push(Signal::Event(Event::Assign(partitions)));
+        } else {
+            let is_lost = consumer.assignment_lost();
+            self.push(Signal::Event(Event::Revoke {
+                partitions,
+                is_lost,
+            }));
+        }
+    }
+
+    fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
+        self.push(Signal::Committed(result.map_err(|error| code_of(&error))));
+    }
+}
+
+/// librdkafka keeps what the group has given the member apart from what it is told to fetch. So an
+/// answer names no partition, and this client can never fetch one.
+pub fn answer_assign(consumer: &Native) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_assign(&TopicPartitionList::new()),
+        _ => consumer.assign(&TopicPartitionList::new()),
+    }
+}
+
+pub fn answer_revoke(consumer: &Native) -> KafkaResult<()> {
+    match consumer.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => consumer.incremental_unassign(&TopicPartitionList::new()),
+        _ => consumer.unassign(),
+    }
+}

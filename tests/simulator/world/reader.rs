@@ -1,0 +1,128 @@
+//! The reader's side: fetching what the engine asks for, and finding that a log has changed.
+
+use std::time::Duration;
+
+use pillion::engine::ReadId;
+use pillion::record::Position;
+
+use super::World;
+
+/// The reader's place in one partition.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    read: ReadId,
+    /// `None` for the start of the log.
+    position: Option<Position>,
+    is_paused: bool,
+    announced_end: Option<i64>,
+}
+
+impl World {
+    pub(super) fn has_read_all(&self) -> bool {
+        let mut cursors = self.cursors.iter().zip(&self.logs);
+        cursors.all(|(cursor, log)| cursor.is_some_and(|it| it.announced_end == Some(log.end)))
+    }
+
+    /// Reads from whichever partition the client has fetched; the engine can only pause them.
+    pub(super) fn read(&mut self) {
+        let flow = self.engine.poll_flow(self.now, Duration::ZERO);
+        for (ids, is_paused) in [(&flow.resume, false), (&flow.pause, true)] {
+            for id in ids {
+                self.trace(format_args!("  fetching {id}: {}", !is_paused));
+                if let Some(cursor) = &mut self.cursors[self.ledger.partition(id)] {
+                    cursor.is_paused = is_paused;
+                }
+                self.ledger.reached.insert("fetching paused");
+            }
+        }
+        // The real one also replaces its client now and then, for reasons of its own.
+        let is_replaced = !self.is_calm && self.rng.u8(..50) == 0;
+        if flow.have_reads_changed || is_replaced {
+            self.follow_reads(is_replaced);
+        }
+        let has_news = |&partition: &usize| {
+            let (cursor, log) = (&self.cursors[partition], &self.logs[partition]);
+            let is_cut = |it: &Cursor| it.position.is_some_and(|at| log.cut_before(at).is_some());
+            cursor.is_some_and(|it| {
+                !it.is_paused && (it.announced_end != Some(log.end) || is_cut(&it))
+            })
+        };
+        let fetched: Vec<usize> = (0..self.logs.len()).filter(has_news).collect();
+        match self.rng.choice(fetched) {
+            Some(partition) if flow.room > 0 => {
+                self.read_from(partition, flow.room);
+                self.woken.reader = true;
+            }
+            Some(_) => self.reach("full buffer"),
+            None => {}
+        }
+    }
+
+    fn follow_reads(&mut self, is_replaced: bool) {
+        let old = std::mem::replace(&mut self.cursors, vec![None; self.logs.len()]);
+        for read in self.engine.reads() {
+            let partition = self.ledger.partition(&read.partition);
+            let kept = old[partition].filter(|old| old.read == read.id && !is_replaced);
+            self.cursors[partition] = kept.or(Some(Cursor {
+                read: read.id,
+                position: read.from,
+                is_paused: read.is_paused,
+                announced_end: None,
+            }));
+        }
+    }
+
+    fn read_from(&mut self, partition: usize, mut room: usize) {
+        let (log, cursor) = (
+            &self.logs[partition],
+            self.cursors[partition].as_mut().unwrap(),
+        );
+        assert!(
+            self.engine.is_reading(&log.id, cursor.read),
+            "wake-up: a read ended unannounced"
+        );
+        if let Some(cut) = cursor.position.and_then(|at| log.cut_before(at)) {
+            self.ledger.go_back(partition, cut);
+            self.engine.handle_truncated(self.now, &log.id, cut);
+            return self.reach("log truncated");
+        }
+        let mut next = cursor.position.map_or(log.start, |at| at.offset);
+        if !(log.start..=log.end).contains(&next) {
+            self.engine.handle_out_of_range(&log.id);
+            return self.reach("out of range");
+        }
+        let mut records = Vec::new();
+        while room > 0
+            && records.len() < self.plan.records_per_read
+            && let Some(entry) = log.first_from(next)
+        {
+            let fetched = entry.fetch();
+            room = room.saturating_sub(fetched.cost());
+            self.ledger.read(partition, entry, fetched.record.size());
+            next = entry.offset + 1;
+            cursor.position = Some(Position {
+                offset: next,
+                ..fetched.position
+            });
+            records.push(fetched);
+        }
+        let was_reset = if records.is_empty() {
+            let end = Position {
+                offset: log.end,
+                leader_epoch: log.last_epoch(),
+            };
+            (cursor.position, cursor.announced_end) = (Some(end), Some(log.end));
+            self.ledger.catch_up(partition, end);
+            self.engine.handle_caught_up(self.now, &log.id, end)
+        } else {
+            self.engine.handle_records(self.now, &log.id, records)
+        };
+        self.trace(format_args!("  read {} up to {next}", log.id));
+        assert!(
+            !was_reset || log.has_lost_records,
+            "P2: {} was taken for reset",
+            log.id
+        );
+        (self.ledger).check_memory(&self.plan, &self.engine.snapshot(self.now));
+    }
+}
