@@ -239,11 +239,16 @@ impl Membership {
     fn close_client(&mut self, now: Instant, engine: &mut Engine, end: End) {
         let mut turn = Turn::new(now, engine, &self.settings, &mut self.actions);
         let mut delay = Duration::ZERO;
+        // Under KIP-848 a client that has failed sends no leave, and its seat shuts out the next.
+        let may_meet_own_seat = !turn.is_classic()
+            && self.claim == Claim::Held
+            && matches!(self.phase, Phase::Subscribed(ref it) if !it.is_seated());
         // Told before the close, which may be slow: a dead consumer must not look healthy meanwhile.
         match &end {
             End::Departed { has_left: true } => self.claim = Claim::GivenUp,
             End::Departed { has_left: false } => {}
             End::Evicted => turn.notify(Notice::Evicted),
+            End::Fenced(_) if may_meet_own_seat && self.departure.is_some() => {}
             End::Fenced(cause) => {
                 turn.lose_all(Loss::Fenced, cause);
                 // Under KIP-848 each try to join is refused anew, and is the same fencing.

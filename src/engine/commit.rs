@@ -36,6 +36,8 @@ pub enum CommitError {
     MetadataTooLarge,
     /// The broker refused a topic. librdkafka does not say which.
     Topic(Reason),
+    /// The commit met a rebalance. Its retry will pass, or the partitions will go.
+    Rebalance(Reason),
     Other(Reason),
 }
 
@@ -278,6 +280,7 @@ impl Engine {
                     }
                 }
             }
+            Err(CommitError::Rebalance(reason)) => commits.retry.back_off(now, reason),
             Err(CommitError::Other(reason)) => {
                 commits.fail_watches(&failed, &reason, buffer);
                 commits.retry.back_off(now, reason);

@@ -6,6 +6,6 @@ mod plain;
 mod settings;
 
 pub use self::diagnosis::{Diagnosis, Fault};
-pub use self::errors::{code_of, snake_case};
+pub use self::errors::{code_of, is_rebalance, snake_case};
 pub use self::plain::{Plain, Visitor};
 pub use self::settings::{check_property, complete, describe_refusal};

@@ -8,6 +8,7 @@ mod lookups;
 mod reporter;
 mod settings;
 mod start_from;
+mod statistics;
 mod watcher;
 
 use std::sync::{Arc, OnceLock, mpsc};

@@ -263,6 +263,7 @@ impl World {
             }
             if let Some((partition, to)) = watch.seek
                 && !self.logs[partition].has_lost_records
+                && self.ledger.current[partition].is_some()
             {
                 let log = &self.logs[partition];
                 let commit = log.commit.as_ref().filter(|commit| commit.offset >= to);

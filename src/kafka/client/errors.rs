@@ -21,3 +21,12 @@ pub fn snake_case(code: RDKafkaErrorCode) -> String {
     }
     name
 }
+
+/// Whether a commit failed only because the group was rebalancing.
+pub fn is_rebalance(code: RDKafkaErrorCode) -> bool {
+    use RDKafkaErrorCode::{IllegalGeneration, RebalanceInProgress, StaleMemberEpoch};
+    matches!(
+        code,
+        IllegalGeneration | RebalanceInProgress | StaleMemberEpoch
+    )
+}

@@ -33,7 +33,8 @@ pub fn describe_refusal(error: KafkaError) -> String {
     }
 }
 
-/// Adds what every client needs, then the user's raw settings.
+/// Adds what every client needs, then the user's raw settings. The result has no aliases, so
+/// whatever changes it must use the canonical names.
 pub fn complete(mut ours: ClientConfig, config: &Config) -> ClientConfig {
     ours.set("bootstrap.servers", config.kafka.brokers.join(","))
         .set(

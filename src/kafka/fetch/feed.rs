@@ -95,7 +95,8 @@ struct Opened {
 
 impl Feed {
     fn turn(&mut self) {
-        let round_trip = self.round_trip;
+        let wait = (self.reader.as_ref()).map(|it| it.meter().longest_wait(Instant::now()));
+        let round_trip = self.round_trip.max(wait.unwrap_or_default());
         let (now, flow, reads) = self.hub.with(|engine, now| {
             let flow = engine.poll_flow(now, round_trip);
             let reads = flow.have_reads_changed.then(|| engine.reads());
@@ -169,10 +170,8 @@ impl Feed {
         };
         let partitions = starts.iter().map(|start| &start.partition);
         let partitions = partitions.filter(|id| !self.opened.unsampled.contains(id));
-        let (size, wait) = (
-            self.sizing.open(now, &partitions.collect()),
-            self.stalls.open(),
-        );
+        let size = self.sizing.open(now, partitions.cloned().collect());
+        let wait = self.stalls.open();
         tracing::debug!(?size, ?wait, partitions = starts.len(), "opening a reader");
         match Reader::open(&self.security, self.buffer_bytes, size, wait) {
             Ok(reader) => self.reader = Some(reader),

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::thread::Thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::hub::lock;
 use crate::kafka::ffi::fetcher::Observer;
+
+/// A fetch whose connection has failed gets no reply, so an older one may not be in flight.
+const IN_FLIGHT_MAX: Duration = Duration::from_secs(15);
 
 pub struct Meter {
     /// The thread that reads the records.
@@ -22,6 +25,8 @@ struct Counts {
     brokers: BTreeMap<i32, Replies>,
     /// For each broker whose last reply may not be unpacked yet: whether it was full.
     unpacking: BTreeMap<i32, bool>,
+    /// For each broker that has yet to reply.
+    sent_at: BTreeMap<i32, Instant>,
 }
 
 /// Over all brokers, since the reader was opened.
@@ -66,6 +71,19 @@ impl Meter {
         }
     }
 
+    /// How long the oldest fetch in flight has taken so far.
+    pub fn longest_wait(&self, now: Instant) -> Duration {
+        let counts = lock(&self.counts);
+        let waits = counts
+            .sent_at
+            .values()
+            .map(|&at| now.saturating_duration_since(at));
+        waits
+            .filter(|&wait| wait < IN_FLIGHT_MAX)
+            .max()
+            .unwrap_or_default()
+    }
+
     pub fn replies(&self) -> BTreeMap<i32, Replies> {
         lock(&self.counts).brokers.clone()
     }
@@ -77,8 +95,10 @@ impl Observer for Meter {
     }
 
     fn on_fetch_sent(&self, broker: i32) {
+        let mut counts = lock(&self.counts);
+        counts.sent_at.insert(broker, Instant::now());
         // Only now can the reader tell how far a full reply unpacked.
-        if lock(&self.counts).unpacking.remove(&broker) == Some(true) {
+        if counts.unpacking.remove(&broker) == Some(true) {
             self.reader.unpark();
         }
     }
@@ -100,6 +120,7 @@ impl Observer for Meter {
         } else {
             replies.slack += 1;
         }
+        counts.sent_at.remove(&broker);
         counts.unpacking.insert(broker, is_full);
     }
 }

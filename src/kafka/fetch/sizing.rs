@@ -25,6 +25,8 @@ const FADE: f64 = 0.9;
 pub struct Sizing {
     buffer_bytes: usize,
     size: FetchSize,
+    /// Those of the current reader.
+    partitions: BTreeSet<PartitionId>,
     /// For each partition that has been read: memory taken for each byte on the wire, at worst.
     swell: BTreeMap<PartitionId, f64>,
     /// The round trip of a fetch that is too small for its transfer to count.
@@ -42,8 +44,7 @@ pub struct Sizing {
 #[derive(Default)]
 struct Sample {
     since: Totals,
-    unpacked_bytes: usize,
-    partitions: BTreeSet<PartitionId>,
+    unpacked_bytes: BTreeMap<PartitionId, usize>,
 }
 
 struct Window {
@@ -66,6 +67,7 @@ impl Sizing {
         Self {
             buffer_bytes,
             size: FetchSize::SMALLEST,
+            partitions: BTreeSet::new(),
             swell: BTreeMap::new(),
             latency: None,
             quickest: None,
@@ -80,23 +82,21 @@ impl Sizing {
         self.swell.contains_key(id)
     }
 
-    /// The size for a new reader of these partitions. One that has never been read makes it small.
-    pub fn open(&mut self, now: Instant, partitions: &BTreeSet<&PartitionId>) -> FetchSize {
+    /// The size for a new reader of these partitions. One that is new to it makes it small.
+    pub fn open(&mut self, now: Instant, partitions: BTreeSet<PartitionId>) -> FetchSize {
         self.swell.retain(|id, _| partitions.contains(id));
-        if self.swell.len() < partitions.len() {
+        if !partitions.is_subset(&self.partitions) {
             self.resize(FetchSize::SMALLEST);
         }
+        self.partitions = partitions;
         (self.opened_at, self.sample, self.burst) = (now, Sample::default(), (0, 0));
         self.window = Window::new(now);
         self.size
     }
 
     pub fn note_read(&mut self, id: &PartitionId, unpacked_bytes: usize) {
-        self.sample.unpacked_bytes += unpacked_bytes;
+        *self.sample.unpacked_bytes.entry(id.clone()).or_default() += unpacked_bytes;
         self.burst.0 += unpacked_bytes;
-        if !self.sample.partitions.contains(id) {
-            self.sample.partitions.insert(id.clone());
-        }
     }
 
     /// Call after each read. `is_dry` says that all of `totals` has been read. True if the reader
@@ -132,14 +132,24 @@ impl Sizing {
         is_app_slower && self.size.bytes >= 2 * near.bytes && self.resize(near)
     }
 
+    /// Nothing says which partition a reply's bytes were for, and an average would hide one that
+    /// swells among others that do not. So the bytes are shared out equally, except that no
+    /// partition takes more than it unpacked to.
     fn close_sample(&mut self, totals: Totals) {
-        let sample = &mut self.sample;
-        let wire_bytes = totals.bytes - sample.since.bytes;
-        let swell = std::mem::take(&mut sample.unpacked_bytes) as f64 / wire_bytes.max(1) as f64;
-        sample.since = totals;
-        for id in std::mem::take(&mut sample.partitions) {
+        let since = std::mem::replace(&mut self.sample.since, totals);
+        let mut sharers = Vec::from_iter(std::mem::take(&mut self.sample.unpacked_bytes));
+        sharers.sort_by_key(|&(_, unpacked)| std::cmp::Reverse(unpacked));
+        let mut wire = (totals.bytes - since.bytes) as usize;
+        // What a reply had beyond the size asked for was one large batch, perhaps another partition's.
+        let replies = (totals.replies - since.replies) as usize;
+        if replies > 1 && sharers.get(1).is_some_and(|&(_, unpacked)| unpacked > 0) {
+            wire = wire.min(replies * self.size.bytes);
+        }
+        while let Some((id, unpacked)) = sharers.pop() {
+            let part = unpacked.min(wire / (sharers.len() + 1));
+            wire -= part;
             let worst = self.swell.entry(id).or_default();
-            *worst = swell.max(*worst * FADE);
+            *worst = (unpacked as f64 / part.max(1) as f64).max(*worst * FADE);
         }
     }
 
@@ -295,7 +305,7 @@ mod tests {
                 .review(self.now, self.totals, is_dry, |_| partitions)
             {
                 self.sizing
-                    .open(self.now, &self.partitions.iter().collect());
+                    .open(self.now, self.partitions.iter().cloned().collect());
                 (self.totals, self.readers) = (Totals::default(), self.readers + 1);
             }
         }
@@ -342,12 +352,31 @@ mod tests {
     }
 
     #[test]
+    fn a_partition_that_swells_shows_among_plain_ones_and_a_busy_one_does_not_seem_to() {
+        let worst_swell = |replies, wire, unpacked: [usize; 4]| {
+            let mut link = Link::new(4, 0.3, 2e9, 1);
+            for (id, bytes) in link.partitions.iter().zip(unpacked) {
+                link.sizing.note_read(id, bytes);
+            }
+            (link.totals.replies, link.totals.bytes) = (replies, wire as u64);
+            link.review(true);
+            link.sizing.worst_swell().round() as usize
+        };
+        let small = FetchSize::SMALLEST.bytes;
+        assert_eq!(
+            worst_swell(4, 3 * MIB + small, [MIB, MIB, 330 * small, MIB]),
+            330
+        );
+        assert_eq!(worst_swell(1, small, [100, 2 * small, 100, 0]), 2);
+    }
+
+    #[test]
     fn data_that_begins_to_swell_and_a_new_partition_each_make_it_small_again() {
         let mut link = Link::new(4, 20.0, 2e9, 2);
         assert!(link.fetch(10).bytes > 8 * MIB);
         let added = PartitionId::new("refunds", 0);
-        let partitions = link.partitions.iter().chain([&added]).collect();
-        assert_eq!(link.sizing.open(link.now, &partitions), FetchSize::SMALLEST);
+        let partitions = link.partitions.iter().cloned().chain([added]).collect();
+        assert_eq!(link.sizing.open(link.now, partitions), FetchSize::SMALLEST);
 
         link.totals = Totals::default();
         assert!(link.fetch(10).bytes > 8 * MIB);

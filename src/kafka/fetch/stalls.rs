@@ -87,6 +87,8 @@ struct Broker {
     waiting_since: Option<Instant>,
     throttled_until: Option<Instant>,
     replies: Replies,
+    /// To a fetch, since the last look.
+    has_replied: bool,
     /// Replies since the last look that would have had room for any partition's records.
     chances: u64,
 }
@@ -215,7 +217,8 @@ impl Stalls {
         let before = std::mem::replace(&mut broker.replies, replies);
         let (slack, full) = (replies.slack - before.slack, replies.full - before.full);
         broker.chances = slack + if self.seen.has_read { 0 } else { full };
-        if slack + full > 0 {
+        broker.has_replied = slack + full > 0;
+        if broker.has_replied {
             broker.patience = 3 * replies.round_trip;
         }
         if statistics.throttle.max > 0 {
@@ -273,6 +276,10 @@ impl Stalls {
             None => Some("the partition has no leader".to_owned()),
             Some(broker) if broker.state != "UP" => {
                 Some(format!("cannot reach broker {}", broker.nodename))
+            }
+            // Its turn may be waiting behind one long reply.
+            Some(broker) if broker.waitresp_cnt > 0 && known.is_some_and(|it| !it.has_replied) => {
+                return None;
             }
             Some(broker) if partition.fetch_state != "active" || stable == -1 => Some(format!(
                 "broker {} does not serve the partition",

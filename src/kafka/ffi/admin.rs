@@ -74,8 +74,12 @@ pub fn describe_topics<C: ConsumerContext>(
 }
 
 /// A group that does not exist has no members.
+///
+/// With no `coordinator`, librdkafka looks for it. Should that time out and the coordinator come up
+/// later, librdkafka aborts the process, so only a command that is about to exit may leave it out.
 pub fn describe_group<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
+    coordinator: Option<i32>,
     name: &str,
     timeout: Duration,
 ) -> Outcome<GroupDescription> {
@@ -83,6 +87,8 @@ pub fn describe_group<C: ConsumerContext>(
     // SAFETY: the request copies its arguments, and the description lives as long as its event.
     unsafe {
         let event = ask(consumer, timeout, |client, options, replies| {
+            let broker = coordinator.unwrap_or(-1);
+            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
             rd::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, replies);
         })?;

@@ -56,7 +56,7 @@ impl Inspection<'_> {
     fn connect_to_each(&self, addresses: &[String]) -> Vec<Result<(), Diagnosis>> {
         let connect = |address: &String| {
             let mut settings = self.security.visitor_settings();
-            security::connect(self.security, settings.set("bootstrap.servers", address))
+            security::connect(self.security, settings.set("metadata.broker.list", address))
         };
         std::thread::scope(|scope| {
             let start = |address| scope.spawn(move || connect(address));

@@ -42,7 +42,7 @@ impl Inspection<'_> {
     fn describe(&self, name: &str) -> Result<GroupDescription, RDKafkaErrorCode> {
         let deadline = Instant::now() + TIMEOUT;
         loop {
-            match admin::describe_group(&self.client, name, TIMEOUT) {
+            match admin::describe_group(&self.client, None, name, TIMEOUT) {
                 Err(
                     RDKafkaErrorCode::CoordinatorLoadInProgress
                     | RDKafkaErrorCode::CoordinatorNotAvailable

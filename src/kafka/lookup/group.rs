@@ -46,11 +46,12 @@ pub fn describe<C: ConsumerContext>(
 /// Asks the coordinator, on a connection that no join holds up.
 pub fn is_listed<C: ConsumerContext>(
     client: &BaseConsumer<C>,
+    coordinator: i32,
     group: &str,
     member_id: &str,
 ) -> KafkaResult<bool> {
-    let group =
-        admin::describe_group(client, group, TIMEOUT).map_err(KafkaError::GroupListFetch)?;
+    let group = admin::describe_group(client, Some(coordinator), group, TIMEOUT);
+    let group = group.map_err(KafkaError::GroupListFetch)?;
     Ok(group.member_ids.iter().any(|id| id == member_id))
 }
 

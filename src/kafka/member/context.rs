@@ -1,6 +1,6 @@
 //! librdkafka's callbacks. They only queue signals, so the member's loop decides in program order.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -9,8 +9,8 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtoc
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, TopicPartitionList};
-use serde::Deserialize;
 
+use super::statistics::Statistics;
 use crate::group::Event;
 use crate::hub::lock;
 use crate::kafka::client::{Plain, code_of};
@@ -34,6 +34,7 @@ pub enum Signal {
 pub struct Context {
     signals: Mutex<VecDeque<Signal>>,
     is_closing: AtomicBool,
+    coordinator: Mutex<Option<i32>>,
     pub plain: Plain,
 }
 
@@ -44,6 +45,11 @@ impl Context {
 
     pub fn next_signal(&self) -> Option<Signal> {
         lock(&self.signals).pop_front()
+    }
+
+    /// The broker that librdkafka took for the coordinator at its last statistics.
+    pub fn coordinator(&self) -> Option<i32> {
+        *lock(&self.coordinator)
     }
 
     /// From now on rebalances are answered in the callback. A close would otherwise wait for ever.
@@ -59,27 +65,11 @@ impl ClientContext for Context {
     }
 
     fn stats_raw(&self, json: &[u8]) {
-        #[derive(Deserialize)]
-        struct Statistics {
-            brokers: BTreeMap<String, Broker>,
-        }
-        #[derive(Deserialize)]
-        struct Broker {
-            nodename: String,
-            state: String,
-        }
-        // The coordinator's connection is listed apart from its broker's, under the same address.
-        let count = serde_json::from_slice(json).map(|statistics: Statistics| {
-            let up = statistics
-                .brokers
-                .values()
-                .filter(|broker| broker.state == "UP");
-            up.map(|broker| &broker.nodename)
-                .filter(|name| !name.is_empty())
-                .collect::<BTreeSet<_>>()
-                .len()
-        });
-        self.push(count.map_or(Signal::Nothing, Signal::BrokersConnected));
+        let Ok(statistics) = serde_json::from_slice::<Statistics>(json) else {
+            return self.push(Signal::Nothing);
+        };
+        *lock(&self.coordinator) = statistics.coordinator();
+        self.push(Signal::BrokersConnected(statistics.brokers_connected()));
     }
 
     fn error(&self, error: KafkaError, reason: &str) {

@@ -17,7 +17,7 @@ use crate::config::{Config, Protocol};
 use crate::engine::CommitError;
 use crate::group::{Action, Command, CommitFailure, Event, LeaveError, Membership, Notice};
 use crate::hub::{Hub, Loop};
-use crate::kafka::client::snake_case;
+use crate::kafka::client::{is_rebalance, snake_case};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
 
@@ -221,6 +221,7 @@ fn commit_failure(code: RDKafkaErrorCode) -> CommitFailure {
         TopicAuthorizationFailed | UnknownTopicOrPartition | UnknownTopicId => {
             CommitError::Topic(reason)
         }
+        _ if is_rebalance(code) => CommitError::Rebalance(reason),
         _ => CommitError::Other(reason),
     })
 }

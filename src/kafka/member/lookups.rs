@@ -44,12 +44,11 @@ impl Lookups {
                     Event::Starts(or_report(client, trouble, starts))
                 }
                 Lookup::Listed(member_id) => {
-                    let listed = lookup::is_listed(client, &lookups.config.kafka.group, &member_id);
-                    Event::Listed(or_report(
-                        client,
-                        "cannot reach the group's coordinator",
-                        listed,
-                    ))
+                    let group = &lookups.config.kafka.group;
+                    Event::Listed(client.context().coordinator().and_then(|coordinator| {
+                        let listed = lookup::is_listed(client, coordinator, group, &member_id);
+                        or_report(client, "cannot reach the group's coordinator", listed)
+                    }))
                 }
             };
             Some(Signal::Event(event))

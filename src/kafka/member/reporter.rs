@@ -8,7 +8,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use crate::config::Config;
 use crate::group::{Notice, State};
 use crate::hub::Hub;
-use crate::kafka::client::snake_case;
+use crate::kafka::client::{is_rebalance, snake_case};
 use crate::metrics::{Metrics, UNLABELLED};
 use crate::record::PartitionId;
 
@@ -169,7 +169,6 @@ impl Reporter {
     }
 
     pub fn commit_ended(&mut self, result: Result<(), RDKafkaErrorCode>) {
-        use RDKafkaErrorCode::{IllegalGeneration, RebalanceInProgress, StaleMemberEpoch};
         let Some((sent_at, is_renewal)) = self.commit.take() else {
             return;
         };
@@ -185,7 +184,7 @@ impl Reporter {
                 .with_label_values(UNLABELLED)
                 .inc(),
             // It had nothing new to store, and merely met a rebalance.
-            Err(IllegalGeneration | RebalanceInProgress | StaleMemberEpoch) if is_renewal => {}
+            Err(code) if is_renewal && is_rebalance(code) => {}
             Err(code) => {
                 self.count_commit_failure(&snake_case(code));
                 self.trouble(&format!(

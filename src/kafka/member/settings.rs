@@ -42,7 +42,7 @@ pub fn of_client(config: &Config) -> ClientConfig {
         .set("socket.timeout.ms", millis(REQUEST_TIMEOUT))
         .set("enable.auto.commit", "false")
         .set("enable.auto.offset.store", "false")
-        .set("statistics.interval.ms", "2000");
+        .set("statistics.interval.ms", "1000");
     if kafka.protocol == Protocol::Classic {
         // Peers learn of a leave at their next heartbeat.
         let heartbeat = (kafka.session_timeout / 3).min(Duration::from_secs(1));

@@ -48,7 +48,7 @@ fn a_stop_while_a_rebalance_waits_for_an_absent_peer_commits_what_was_acked() {
 
 #[test]
 fn a_stop_between_two_clients_leaves_the_group() {
-    side_by_side(Protocol::ALL, |protocol| {
+    side_by_side([Protocol::Cooperative, Protocol::Eager], |protocol| {
         let group = Kafka::shared().topic(4).group();
         let proxy = Proxy::to(&group.topic.kafka);
         let member = protocol
@@ -60,31 +60,45 @@ fn a_stop_between_two_clients_leaves_the_group() {
 
         // The error ends one client, and the next cannot connect. The broker knows of neither.
         proxy.hold_new_connections();
-        if protocol == Protocol::Kip848 {
-            let fatal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
-            proxy.fail_next(ApiKey::CONSUMER_GROUP_HEARTBEAT, fatal);
-        } else {
-            let evicted = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID;
-            proxy.fail_next(ApiKey::OFFSET_COMMIT, evicted);
-        }
+        let evicted = RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_MEMBER_ID;
+        proxy.fail_next(ApiKey::OFFSET_COMMIT, evicted);
         // Brings on a commit, unless the partitions are lost first.
         pod.answer("ack", leased, json!({}));
         pod.wait_until_owning(0);
         assert_eq!(peer.owned().len(), 2, "the seat is gone already");
 
-        pod.signal(Signal::Term);
-        wait_until("the stop has begun", || {
-            let status = Reply::to(pod.http.get(pod.url("/v1/status")));
-            status.map_or(true, |status| status.json()["state"] == "stopping")
-        });
-        proxy.mend();
-        assert_eq!(pod.wait().code(), Some(0));
-
+        stop_and_mend(&mut pod, &proxy);
         let stopped_at = Instant::now();
         peer.wait_until_owning(4);
         let took = stopped_at.elapsed();
         assert!(took < HAND_OVER, "the partitions moved after {took:?}");
     });
+}
+
+/// The broker takes a leave from the failed client alone, and that one can send none.
+#[test]
+fn a_stop_after_a_fatal_error_under_kip_848_does_not_claim_to_have_left() {
+    let group = Kafka::shared().topic(4).group();
+    let proxy = Proxy::to(&group.topic.kafka);
+    let member = (Protocol::Kip848.member(&group, LONG_SESSION)).set("member.on_stop", "leave");
+    let (_peer, mut pod) = peer_and_pod_behind(&proxy, &member);
+
+    proxy.hold_new_connections();
+    let fatal = RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED;
+    proxy.fail_next(ApiKey::CONSUMER_GROUP_HEARTBEAT, fatal);
+    pod.wait_until_owning(0);
+    stop_and_mend(&mut pod, &proxy);
+    assert!(pod.log().contains("did not confirm the leave"));
+}
+
+fn stop_and_mend(pod: &mut Sidecar, proxy: &Proxy) {
+    pod.signal(Signal::Term);
+    wait_until("the stop has begun", || {
+        let status = Reply::to(pod.http.get(pod.url("/v1/status")));
+        status.map_or(true, |status| status.json()["state"] == "stopping")
+    });
+    proxy.mend();
+    assert_eq!(pod.wait().code(), Some(0));
 }
 
 /// `app-0`, and `app-1` behind the proxy, with two partitions each.

@@ -30,7 +30,7 @@ pub(super) struct Member {
     revoked_at: Option<Instant>,
     pub departure: Option<Departure>,
     pub has_been_seated: bool,
-    was_fenced: bool,
+    pub was_fenced: bool,
 }
 
 /// What the pod has been asked to do, and whether anything has happened that excuses a failure.

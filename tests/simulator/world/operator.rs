@@ -42,6 +42,8 @@ impl World {
             Fault::AbsentPeer => self.block_join(),
             Fault::Fence => {
                 (self.coordinator.seat, self.coordinator.is_contested) = (None, true);
+                // A pod that has not been told of this holder cannot know to keep away.
+                self.member.was_fenced = false;
                 self.excuse(true, true);
                 self.soon(50..2_500, Event::Mend);
             }
