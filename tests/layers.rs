@@ -11,8 +11,19 @@ const LAYERS: &[&[&str]] = &[
     &["kafka", "lender", "server"],
     &["codec", "hub", "metrics"],
     &["config"],
+    &["group"],
     &["engine"],
     &["record", "secret", "subscription", "throttle"],
+];
+
+/// The same, among the parts of `kafka`.
+const KAFKA_LAYERS: &[&[&str]] = &[
+    &["operator"],
+    &["embedded", "fetch", "inspect", "member", "produce"],
+    &["lookup"],
+    &["security"],
+    &["client"],
+    &["ffi"],
 ];
 
 struct File {
@@ -48,8 +59,8 @@ fn sources() -> Vec<File> {
     files
 }
 
-fn layer(module: &str) -> usize {
-    let found = LAYERS.iter().position(|layer| layer.contains(&module));
+fn layer(layers: &[&[&str]], module: &str) -> usize {
+    let found = layers.iter().position(|layer| layer.contains(&module));
     found.unwrap_or_else(|| panic!("{module} is in no layer"))
 }
 
@@ -59,7 +70,8 @@ fn imports_point_one_way() {
     for file in sources() {
         for path in paths.captures_iter(&file.code) {
             for imported in path[1].trim_matches(['{', '}']).split(", ") {
-                let is_allowed = imported == file.module || layer(imported) > layer(&file.module);
+                let is_allowed = imported == file.module
+                    || layer(LAYERS, imported) > layer(LAYERS, &file.module);
                 assert!(is_allowed, "{:?} imports {imported}", file.path);
             }
         }
@@ -67,8 +79,38 @@ fn imports_point_one_way() {
 }
 
 #[test]
-fn the_engine_does_no_io_and_reads_no_clock() {
-    for file in sources().iter().filter(|file| file.module == "engine") {
+fn imports_within_kafka_point_one_way() {
+    for file in sources() {
+        let Some(part) = file
+            .path
+            .strip_prefix("kafka")
+            .ok()
+            .and_then(|it| it.iter().next())
+        else {
+            continue;
+        };
+        let is_root = file.path.iter().count() == 2;
+        let parent = if is_root {
+            "(?:crate::kafka|super)"
+        } else {
+            "(?:crate::kafka|super::super)"
+        };
+        let paths = regex_lite::Regex::new(&format!(r"{parent}::(\w+|\{{[\w, ]+\}})")).unwrap();
+        let part = Path::new(part).file_stem().unwrap().to_str().unwrap();
+        for path in paths.captures_iter(&file.code) {
+            for imported in path[1].trim_matches(['{', '}']).split(", ") {
+                let is_allowed =
+                    imported == part || layer(KAFKA_LAYERS, imported) > layer(KAFKA_LAYERS, part);
+                assert!(is_allowed, "{:?} imports {imported}", file.path);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_engine_and_the_membership_do_no_io_and_read_no_clock() {
+    let is_pure = |file: &&File| matches!(&*file.module, "engine" | "group");
+    for file in sources().iter().filter(is_pure) {
         for banned in [
             "tokio",
             "axum",

@@ -131,7 +131,7 @@ impl Ledger {
         });
     }
 
-    pub fn read(&mut self, partition: usize, entry: Entry, bytes: usize) {
+    pub fn read(&mut self, partition: usize, topic_id: TopicId, entry: Entry, bytes: usize) {
         let at = entry.fetch().position;
         self.advance(partition, at, |ownership| {
             ownership.epoch.is_some_and(|it| it < entry.epoch)
@@ -139,7 +139,10 @@ impl Ledger {
         });
         let ownership = &mut self.ownerships[self.current[partition].unwrap()];
         ownership.position = Some(entry.offset + 1);
-        if ownership.may_pass(&entry) {
+        // Until a recreated topic is noticed, the old one's acks apply. It is then read again.
+        let is_outdated = ownership.topic_id != topic_id;
+        if ownership.may_pass(&entry) || (is_outdated && ownership.settled.contains_key(&at.offset))
+        {
             self.reached.insert("inherited ack passed over");
             return;
         }

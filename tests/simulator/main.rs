@@ -1,4 +1,5 @@
-//! The engine and the membership machine under a virtual clock: seeded simulations, scripted cases and its two text formats.
+//! The engine and the membership machine under a virtual clock: seeded simulations, scripted cases
+//! and the engine's two text formats.
 //!
 //! `PILLION_SEED=N` replays one simulation and prints its events. `PILLION_SEEDS=N` runs N of them.
 

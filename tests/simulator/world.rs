@@ -4,7 +4,10 @@
 //! deadline or, for the member and the reader, the tick. So a lost wake-up shows.
 
 mod app;
+mod commits;
+mod handovers;
 mod letters;
+mod lookups;
 mod member;
 mod operator;
 mod reader;

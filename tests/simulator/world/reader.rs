@@ -98,7 +98,7 @@ impl World {
         {
             let fetched = entry.fetch();
             room = room.saturating_sub(fetched.cost());
-            self.ledger.read(partition, entry, fetched.record.size());
+            (self.ledger).read(partition, log.topic_id, entry, fetched.record.size());
             next = entry.offset + 1;
             cursor.position = Some(Position {
                 offset: next,

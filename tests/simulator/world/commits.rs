@@ -1,0 +1,105 @@
+//! A commit's way to the coordinator and back.
+
+use std::time::Duration;
+
+use pillion::engine::{Commit, CommitError};
+use pillion::group::{self, CommitFailure, Protocol};
+use pillion::record::PartitionId;
+
+use super::{Event, World};
+use crate::broker::progress_of;
+use crate::plan::millis;
+
+/// How long a commit waits behind a join before its connection is dropped.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
+
+impl World {
+    pub(super) fn send_commit(&mut self, commits: Vec<Commit>) {
+        assert!(
+            self.member.in_flight.is_empty(),
+            "P1: two commits are in flight"
+        );
+        let view = self.client().view(Protocol::Eager);
+        for commit in &commits {
+            let (id, partition) = (&commit.partition, self.ledger.partition(&commit.partition));
+            self.ledger.check_no_loss(&self.logs[partition], commit);
+            let is_held = self.client().held.contains(&partition)
+                && self.member.owned_as[&partition] == view.member_id
+                && !view.is_assignment_lost;
+            assert!(
+                is_held,
+                "P6: a commit of {id} after the client knew that it was lost"
+            );
+        }
+        (self.client().has_commit, self.member.in_flight) = (true, commits);
+        let is_blocked = self
+            .coordinator
+            .is_blocking(self.now, self.member.client.as_ref().unwrap());
+        let delay = if is_blocked {
+            REQUEST_TIMEOUT
+        } else {
+            millis(&mut self.rng, 0..60)
+        };
+        self.after(delay, Event::CommitEnds);
+    }
+
+    /// A commit that fails may have been stored all the same, for any of its partitions.
+    pub(super) fn end_commit(&mut self) {
+        let client = self.member.client.as_ref().unwrap();
+        let is_stuck = self.coordinator.is_blocking(self.now, client);
+        let is_known = self.coordinator.knows(client);
+        let other = |error| Err(CommitFailure::Other(error));
+        let timed_out = other(CommitError::Other("request_timed_out".into()));
+        let limit = self.plan.metadata_limit;
+        let parts = self.member.in_flight.iter();
+        let is_too_large = parts.clone().any(|commit| commit.metadata.len() > limit);
+        let is_denied = parts
+            .clone()
+            .any(|commit| self.is_denied(&commit.partition));
+        let mut is_stored = None;
+        let result = if self.coordinator.is_cut_off || is_stuck {
+            is_stored = Some(false);
+            timed_out
+        } else if !is_known {
+            is_stored = Some(false);
+            Err(CommitFailure::UnknownMember("unknown_member_id".into()))
+        } else if self.happens(|odds| odds.commit_fails) {
+            self.reach("commit failed");
+            self.excuse(true, true);
+            timed_out
+        } else if is_too_large {
+            self.reach("metadata too large");
+            other(CommitError::MetadataTooLarge)
+        } else if is_denied {
+            self.reach("topic denied");
+            self.excuse(true, true);
+            other(CommitError::Topic("topic_authorization_failed".into()))
+        } else {
+            (is_stored, self.coordinator.heard_at) = (Some(true), self.now);
+            Ok(())
+        };
+        self.store_in_flight(is_stored);
+        self.client().has_commit = false;
+        self.tell_machine(group::Event::Committed(result));
+    }
+
+    fn is_denied(&self, id: &PartitionId) -> bool {
+        self.plan.is_a_topic_denied && &*id.topic == "refunds"
+    }
+
+    pub(super) fn store_in_flight(&mut self, is_stored: Option<bool>) {
+        for commit in std::mem::take(&mut self.member.in_flight) {
+            let fits = commit.metadata.len() <= self.plan.metadata_limit;
+            if fits
+                && !self.is_denied(&commit.partition)
+                && is_stored.unwrap_or_else(|| self.rng.bool())
+            {
+                if !progress_of(&commit).settled.is_empty() {
+                    self.reach("commit with ranges");
+                }
+                let partition = self.ledger.partition(&commit.partition);
+                self.logs[partition].commit = Some(commit);
+            }
+        }
+    }
+}
