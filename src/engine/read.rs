@@ -162,7 +162,11 @@ impl Engine {
         let Some(mut index) = self.buffer.owned.get(id).copied() else {
             return false;
         };
-        let goes_back = self.buffer.partitions[index as usize].position > Some(cut.offset);
+        let partition = &self.buffer.partitions[index as usize];
+        // Even at offset 0, an epoch that the log does not know would be refused for ever.
+        let is_epoch_unknown = cut.leader_epoch.is_none() && partition.leader_epoch.is_some();
+        let goes_back = partition.position > Some(cut.offset)
+            || (partition.position == Some(cut.offset) && is_epoch_unknown);
         if goes_back {
             index = self.go_back(now, index, cut);
         }

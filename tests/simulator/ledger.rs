@@ -5,6 +5,7 @@ mod checkers;
 mod loan;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use pillion::engine::metadata::{Progress, TopicId};
 use pillion::engine::{Ordering, Start};
@@ -34,8 +35,8 @@ struct Ownership {
     topic_id: TopicId,
     position: Option<i64>,
     epoch: Option<i32>,
-    /// One past the last ack of an earlier owner.
-    inherited_end: i64,
+    /// The acks of earlier owners.
+    inherited: Vec<Range<i64>>,
     unsettled: Vec<Held>,
     /// The serial of each record that it has settled or was told to pass over, by offset.
     settled: BTreeMap<i64, u32>,
@@ -60,6 +61,10 @@ impl Ownership {
     fn lane(&self, lane: i64) -> impl Iterator<Item = i64> {
         let records = self.unsettled.iter().filter(move |held| held.lane == lane);
         records.map(|held| held.offset)
+    }
+
+    fn inherited_end(&self) -> i64 {
+        self.inherited.last().map_or(0, |range| range.end)
     }
 
     fn may_pass(&self, entry: &Entry) -> bool {
@@ -94,9 +99,7 @@ impl Ledger {
             topic_id: start.topic_id,
             position: progress.map(|progress| progress.offset),
             epoch: start.leader_epoch,
-            inherited_end: progress
-                .and_then(|it| it.settled.last())
-                .map_or(0, |it| it.end),
+            inherited: progress.map_or(Vec::new(), |it| it.settled.clone()),
             unsettled: Vec::new(),
             settled: passed.into_iter().collect(),
         });
@@ -118,8 +121,16 @@ impl Ledger {
         self.finished[partition].extend(before.map(|entry| entry.serial));
     }
 
+    pub fn truncate(&mut self, partition: usize, cut: Position) {
+        let ownership = &self.ownerships[self.current[partition].unwrap()];
+        if cut == Position::at(0) && ownership.epoch.is_some() && ownership.position.is_some() {
+            self.cut(partition, cut);
+        }
+        self.go_back(partition, cut);
+    }
+
     /// If the ownership has got past `cut`, a new one begins there with what was held below it.
-    pub fn go_back(&mut self, partition: usize, cut: Position) {
+    fn go_back(&mut self, partition: usize, cut: Position) {
         if self.ownerships[self.current[partition].unwrap()].position > Some(cut.offset) {
             self.cut(partition, cut);
         }
@@ -127,7 +138,7 @@ impl Ledger {
 
     pub fn catch_up(&mut self, partition: usize, end: Position) {
         self.advance(partition, end, |ownership| {
-            ownership.inherited_end > end.offset
+            ownership.inherited_end() > end.offset
         });
     }
 
@@ -135,13 +146,14 @@ impl Ledger {
         let at = entry.fetch().position;
         self.advance(partition, at, |ownership| {
             ownership.epoch.is_some_and(|it| it < entry.epoch)
-                && ownership.inherited_end > at.offset
+                && ownership.inherited_end() > at.offset
         });
         let ownership = &mut self.ownerships[self.current[partition].unwrap()];
         ownership.position = Some(entry.offset + 1);
         // Until a recreated topic is noticed, the old one's acks apply. It is then read again.
         let is_outdated = ownership.topic_id != topic_id;
-        if ownership.may_pass(&entry) || (is_outdated && ownership.settled.contains_key(&at.offset))
+        if ownership.may_pass(&entry)
+            || (is_outdated && ownership.inherited.iter().any(|it| it.contains(&at.offset)))
         {
             self.reached.insert("inherited ack passed over");
             return;

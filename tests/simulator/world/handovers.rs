@@ -58,6 +58,9 @@ impl World {
                 (0..self.logs.len()).any(|partition| self.coordinator.is_ours(partition));
             assert!(!is_holding, "leave: the seat still holds partitions");
             self.reach("left");
+        } else if departure.leave {
+            // Under KIP-848 nothing tells the pod that its last heartbeat was lost.
+            self.member.has_been_seated = false;
         }
     }
 

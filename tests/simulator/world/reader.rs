@@ -82,7 +82,7 @@ impl World {
             "wake-up: a read ended unannounced"
         );
         if let Some(cut) = cursor.position.and_then(|at| log.cut_before(at)) {
-            self.ledger.go_back(partition, cut);
+            self.ledger.truncate(partition, cut);
             self.engine.handle_truncated(self.now, &log.id, cut);
             return self.reach("log truncated");
         }
