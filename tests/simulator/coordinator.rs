@@ -214,8 +214,10 @@ impl Coordinator {
         let is_silent = self.protocol == Protocol::Cooperative && rng.u8(..4) == 0;
         if is_busy {
             None
-        } else if !client.held.is_empty() && !is_silent {
-            client.revoke_all(true)
+        } else if !client.held.is_empty() && (client.is_lost || !is_silent) {
+            // librdkafka knows of a loss before its event has been polled.
+            let is_event_due = std::mem::replace(&mut client.is_lost, true) || rng.bool();
+            is_event_due.then(|| client.revoke_all(true))?
         } else if client.subscription == Subscription::Ended {
             None
         } else {
