@@ -140,6 +140,28 @@ tests:
           - exp_labels: {severity: warning, job: billing}
             exp_annotations: {summary: billing cannot write to its dead-letter topic}
 
+  - name: damage and a lasting fetch failure fire, and a slow app, an election and an outage do not
+    interval: 1m
+    input_series:
+      - {series: 'pillion_partition_limited{job="billing", instance="a", topic="orders", partition="0", code="damaged"}', values: 1x10}
+      - {series: 'pillion_partition_limited{job="billing", instance="a", topic="orders", partition="1", code="app"}', values: 1x10}
+      - {series: 'pillion_partition_limited{job="billing", instance="a", topic="orders", partition="2", code="fetch_failing"}', values: _x4 1 stale}
+      - {series: 'pillion_partition_limited{job="billing", instance="a", topic="refunds", partition="0", code="fetch_failing"}', values: 1x10}
+      - {series: 'pillion_partition_limited{job="billing", instance="b", topic="orders", partition="3", code="fetch_failing"}', values: 1x10}
+      - {series: 'pillion_brokers_connected{job="billing", instance="a"}', values: 2x10}
+      - {series: 'pillion_brokers_connected{job="billing", instance="b"}', values: 0x10}
+    alert_rule_test:
+      - alertname: PillionPartitionUnreadable
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, instance: a, topic: orders, partition: "0"}
+            exp_annotations: {summary: orders/0 has stopped at a batch that cannot be read}
+      - alertname: PillionFetchesFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, topic: refunds}
+            exp_annotations: {summary: billing cannot fetch some partitions of refunds}
+
   - name: an offset reset fires, also when it came before the pod's first scrape
     interval: 1m
     input_series:

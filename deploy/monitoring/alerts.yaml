@@ -63,6 +63,25 @@ groups:
         annotations:
           summary: "{{ or $labels.pod $labels.instance }} holds acks that Kafka has not stored"
 
+      - alert: PillionPartitionUnreadable
+        expr: max without (code) (pillion_partition_limited{code=~"damaged|unreadable|batch_too_large"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.topic }}/{{ $labels.partition }} has stopped at a batch that cannot be read"
+
+      - alert: PillionFetchesFailing
+        # With no broker at all, PillionNoBroker says so. An election takes seconds.
+        expr: >-
+          sum by (namespace, job, topic) (
+            pillion_partition_limited{code="fetch_failing"}
+            and on (job, instance) pillion_brokers_connected > 0
+          )
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.job }} cannot fetch some partitions of {{ $labels.topic }}"
+
       - alert: PillionRecordStuck
         # Under a backlog the oldest record is old too, but then the lag falls now and then, or
         # a younger record takes its place.

@@ -34,7 +34,9 @@ pub enum Call {
         #[arg(long)]
         to: String,
     },
-    /// Settle one record without the app, through the dead-letter topic if there is one.
+    /// Settle one record without the app, or pass over a batch that cannot be read.
+    ///
+    /// A record goes through the dead-letter topic if there is one. A batch's records are lost.
     Skip {
         #[arg(long)]
         topic: String,

@@ -28,7 +28,7 @@ pub fn canonical(name: &str) -> &str {
 }
 
 /// Why a raw setting is not the user's to make, if it is not.
-pub fn refusal(name: &str) -> Option<&'static str> {
+pub fn refusal(name: &str, value: &str) -> Option<&'static str> {
     // librdkafka also takes its topic-level settings behind this prefix.
     Some(match name.strip_prefix("topic.").unwrap_or(name) {
         "enable.auto.commit"
@@ -39,7 +39,9 @@ pub fn refusal(name: &str) -> Option<&'static str> {
             "would commit records that the app has not acked; remove it (commit.interval sets the pace)"
         }
         "auto.offset.reset" => "could skip records after a reset; set kafka.start_from",
-        "check.crcs" => "is always on, so that no damaged record is delivered; remove it",
+        "check.crcs" if !value.eq_ignore_ascii_case("true") => {
+            "is always on, so that no damaged record is delivered; remove it"
+        }
         "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
         "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
         "test.mock.num.brokers" => "would replace the brokers with a pretence; remove it",

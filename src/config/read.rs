@@ -152,12 +152,16 @@ impl Reader<'_> {
         check: fn(&str, &str) -> Parsed<()>,
     ) -> BTreeMap<String, SecretString> {
         self.table(PROPERTIES, |name, raw| {
-            let value = match (raw, properties::refusal(name)) {
-                (_, Some(refusal)) => return Err(refusal.into()),
-                (Raw::Unquoted(_), _) if properties::is_secret(name) => return Err(QUOTE_IT.into()),
-                (Raw::Text(text) | Raw::Unquoted(text), _) => text.trim().to_owned(),
-                (Raw::List(items), _) => items.join(","),
+            let is_unquoted = matches!(raw, Raw::Unquoted(_));
+            let value = match raw {
+                Raw::Text(text) | Raw::Unquoted(text) => text.trim().to_owned(),
+                Raw::List(items) => items.join(","),
             };
+            if let Some(refusal) = properties::refusal(name, &value) {
+                return Err(refusal.into());
+            } else if is_unquoted && properties::is_secret(name) {
+                return Err(QUOTE_IT.into());
+            }
             match check(name, &value) {
                 Ok(()) => Ok((name.to_owned(), value.into())),
                 Err(cause) if properties::is_secret(name) => Err(cause.replace(&value, "(hidden)")),

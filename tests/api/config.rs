@@ -204,6 +204,38 @@ fn a_property_that_would_break_a_promise_is_refused() {
 }
 
 #[test]
+fn the_two_names_of_a_property_are_one_setting() {
+    let scratch = Scratch::create();
+    let text = "[kafka.properties]\n\"compression.type\" = \"lz4\"\n";
+    let from_file = |text: &str| {
+        without_broker().env("PILLION_CONFIG", scratch.write("a.toml", text).display())
+    };
+    let overridden = from_file(text).set("kafka.properties.compression_codec", "none");
+    let shown = overridden.cli(&["check"]).ok();
+    assert!(
+        shown.contains("compression.codec = \"none\"") && !shown.contains("lz4"),
+        "{shown}"
+    );
+
+    let both = from_file(&format!("{text}\"compression.codec\" = \"none\"\n"));
+    assert_mistakes(
+        both.cli(&["check"]),
+        &[("compression.", "the same setting")],
+    );
+}
+
+#[test]
+fn checksums_may_be_asked_for_and_not_turned_off() {
+    let check = |value| {
+        without_broker()
+            .set("kafka.properties.check_crcs", value)
+            .cli(&["check"])
+    };
+    check("True").ok();
+    assert_mistakes(check("false"), &[("check.crcs", "always on")]);
+}
+
+#[test]
 fn a_subscription_may_not_consume_its_own_dead_letters() {
     let check = |topics, template| {
         let settings = without_broker().set("kafka.topics", topics);

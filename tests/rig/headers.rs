@@ -5,8 +5,8 @@
 use std::ffi::CStr;
 use std::{ptr, slice};
 
-use rdkafka::bindings::{rd_kafka_header_get_all, rd_kafka_message_headers};
-use rdkafka::message::{self, BorrowedMessage, OwnedHeaders};
+use rdkafka::bindings::{rd_kafka_header_add, rd_kafka_header_get_all, rd_kafka_message_headers};
+use rdkafka::message::{BorrowedMessage, OwnedHeaders};
 use rdkafka::types::RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR as FOUND;
 
 pub type Header = (Vec<u8>, Option<Vec<u8>>);
@@ -15,12 +15,20 @@ pub fn owned(headers: &[Header]) -> OwnedHeaders {
     headers
         .iter()
         .fold(OwnedHeaders::new(), |all, (name, value)| {
-            // SAFETY: `insert` only hands the name's address and length to C.
-            let key = unsafe { str::from_utf8_unchecked(name) };
-            all.insert(message::Header {
-                key,
-                value: value.as_ref(),
-            })
+            let list = ptr::from_ref(all.as_borrowed()).cast_mut().cast();
+            let (value, size) =
+                (value.as_ref()).map_or((ptr::null(), 0), |it| (it.as_ptr(), it.len()));
+            // SAFETY: the borrowed form stands at the address of librdkafka's list, which copies both.
+            unsafe {
+                rd_kafka_header_add(
+                    list,
+                    name.as_ptr().cast(),
+                    name.len() as _,
+                    value.cast(),
+                    size as _,
+                )
+            };
+            all
         })
 }
 

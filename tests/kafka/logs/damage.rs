@@ -39,6 +39,30 @@ fn nothing_at_or_past_damage_is_lent_until_it_is_skipped_or_mended() {
     side_by_side(cases, |case| case(Scene::new(&cluster)));
 }
 
+/// Here the broker raises no error: it serves the next segment, as if the rest were compacted.
+#[test]
+fn a_bad_length_in_a_closed_segment_is_not_taken_for_a_gap() {
+    let cluster = Cluster::builder().start();
+    let scene = Scene::new(&cluster);
+    let topic = &scene.group.topic;
+    topic.configure("segment.ms", "1");
+    append(topic, 0, END..END + 10, value);
+    topic.configure("segment.ms", "3600000");
+    assert_eq!(cluster.segment(topic, 0, END).batches().len(), 1);
+    scene.set_field(StoredBatch::LENGTH, &[0x01]);
+
+    let sidecar = scene.read_up_to_the_damage(EITHER);
+    let resumed_at = scene.skip(&sidecar, BAD);
+    assert!(
+        BY_THE_NEXT_INDEX_ENTRY.contains(&resumed_at),
+        "resumed at {resumed_at}"
+    );
+    assert_eq!(
+        intact(&drain(&sidecar, &scene.group)),
+        [(resumed_at, END + 10)]
+    );
+}
+
 fn a_changed_value(scene: Scene) {
     scene.set_first_digit(BAD + 5, b'9');
     scene.stops_and_is_skipped(DAMAGED, BAD + 10..=BAD + 10);
