@@ -42,6 +42,9 @@ pub fn refusal(name: &str, value: &str) -> Option<&'static str> {
         "check.crcs" if !value.eq_ignore_ascii_case("true") => {
             "is always on, so that no damaged record is delivered; remove it"
         }
+        "client.id" if value.contains(|c: char| matches!(c, '"' | '\\') || c.is_control()) => {
+            "would spoil librdkafka's statistics; remove its quotes and backslashes"
+        }
         "enable.partition.eof" => "would stop commits from passing transaction markers; remove it",
         "bootstrap.servers" | "metadata.broker.list" => "has its own key; set kafka.brokers",
         "test.mock.num.brokers" => "would replace the brokers with a pretence; remove it",

@@ -41,7 +41,7 @@ impl Engine {
 
         let mut partition = Partition::new(id.clone(), ownership, buffer.next_read(), topic, now);
         partition.topic_id = start.topic_id;
-        partition.leader_epoch = start.leader_epoch;
+        (partition.leader_epoch, partition.epoch_floor) = (start.leader_epoch, start.leader_epoch);
         partition.paused = self.pauses.covers(&id);
         if let Some(committed) = start.committed {
             partition.position = Some(committed.offset);

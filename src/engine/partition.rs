@@ -26,6 +26,8 @@ pub(super) struct Partition {
     pub position: Option<i64>,
     /// No record read so far, or settled by an earlier owner, is of a later epoch than this.
     pub leader_epoch: Option<i32>,
+    /// The epoch that it began with, which covers the inherited acks.
+    pub epoch_floor: Option<i32>,
     pub read: ReadId,
     /// The log does not hold the position, so it is being read from its start.
     pub is_out_of_range: bool,
@@ -84,6 +86,7 @@ impl Partition {
             tail: NIL,
             position: None,
             leader_epoch: None,
+            epoch_floor: None,
             read,
             is_out_of_range: false,
             obstacle: None,

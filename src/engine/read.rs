@@ -122,8 +122,9 @@ impl Engine {
                 index = self.go_back(now, index, position);
                 was_reset = true;
             }
-            let epoch = &mut self.buffer.partitions[index as usize].leader_epoch;
-            *epoch = position.leader_epoch.max(*epoch);
+            // The last record's, not the highest: no checksum covers it, and a damaged one must not last.
+            let partition = &mut self.buffer.partitions[index as usize];
+            partition.leader_epoch = position.leader_epoch.max(partition.epoch_floor);
             self.buffer
                 .hold(now, read_at, index, position.offset, record);
         }
@@ -225,17 +226,21 @@ impl Engine {
         &mut self,
         now: Instant,
         id: &PartitionId,
-        stretch: std::ops::Range<i64>,
+        start: i64,
+        end: Position,
     ) -> Result<WatchId, SkipError> {
-        if !self.is_unreadable(id, stretch.start)? {
+        if !self.is_unreadable(id, start)? {
             return Err(SkipError::NotHeld);
         }
         let index = self.buffer.owned[id];
         let partition = &mut self.buffer.partitions[index as usize];
         partition.note_fetched();
-        partition.position = partition.position.max(Some(stretch.end));
+        partition.position = partition.position.max(Some(end.offset));
+        // Under the last record's epoch, a stretch that spans an election would look truncated.
+        partition.leader_epoch = partition.leader_epoch.max(end.leader_epoch);
+        partition.epoch_floor = partition.leader_epoch;
         partition.dirty_since.get_or_insert(now);
-        let passed = (partition.ownership, stretch.end - 1);
+        let passed = (partition.ownership, end.offset - 1);
         self.begin_read(index);
         Ok(self.watch(vec![passed]))
     }

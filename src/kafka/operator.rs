@@ -92,19 +92,21 @@ impl Operator {
         let partition = id.clone();
         let end = (self.ask(move |client, security| {
             let log_end = find(client, std::slice::from_ref(&partition), Offset::End)?;
-            let log_end = log_end.get(&partition).map_or(offset, |end| end.offset);
-            fetch::end_of_unreadable(security, &partition, offset, log_end).map_err(|cause| {
-                OperatorError::Broker(format!(
-                    "cannot find the next readable offset ({cause}); repeat the call"
-                ))
-            })
+            let log_end = *log_end.get(&partition).unwrap_or(&Position::at(offset));
+            let end = fetch::end_of_unreadable(security, &partition, offset, log_end.offset);
+            end.map(|offset| Position { offset, ..log_end })
+                .map_err(|cause| {
+                    OperatorError::Broker(format!(
+                        "cannot find the next readable offset ({cause}); repeat the call"
+                    ))
+                })
         }))
         .await?;
         let watch =
-            (self.hub).with(|engine, now| engine.handle_skip_unreadable(now, id, offset..end));
+            (self.hub).with(|engine, now| engine.handle_skip_unreadable(now, id, offset, end));
         Ok(watch.map(|watch| {
-            tracing::warn!(partition = %id, from = offset, to = end, "an operator skipped records that cannot be read");
-            (end, CommitWatch::new(&self.hub, watch))
+            tracing::warn!(partition = %id, from = offset, to = end.offset, "an operator skipped records that cannot be read");
+            (end.offset, CommitWatch::new(&self.hub, watch))
         }))
     }
 

@@ -186,6 +186,7 @@ fn a_property_that_would_break_a_promise_is_refused() {
         ("group.id", "other", "kafka.group"),
         ("group.instance.id", "shared", "member.instance_id"),
         ("max.poll.interval.ms", "1000", "member.revoke_timeout"),
+        ("client.id", "a\\b", "backslashes"),
         ("acks", "0", "unconfirmed"),
         ("sasl.password", "hunter2", "kafka.sasl"),
         ("fetch.wait.ms", "1", "No such configuration property"),
@@ -220,7 +221,7 @@ fn the_two_names_of_a_property_are_one_setting() {
     let both = from_file(&format!("{text}\"compression.codec\" = \"none\"\n"));
     assert_mistakes(
         both.cli(&["check"]),
-        &[("compression.", "the same setting")],
+        &[("compression.type", "the same setting")],
     );
 }
 

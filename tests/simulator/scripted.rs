@@ -6,6 +6,7 @@ mod failures;
 mod flow;
 mod late_answers;
 mod lending;
+mod reading;
 
 use std::time::{Duration, Instant};
 

@@ -217,9 +217,9 @@ impl Feed {
             true => (flow.room.min(CHUNK_BYTES), usize::MAX),
             false => (flow.room, reader.queued()),
         };
-        let totals = reader.meter().totals();
+        let totals = reader.meter().totals(now);
         let is_dry = !reader.read(&mut self.chunk, room, messages);
-        let is_all_read = is_dry && totals.is_unpacked && reader.meter().totals() == totals;
+        let is_all_read = is_dry && totals.is_unpacked && reader.meter().totals(now) == totals;
         if totals.full_replies > 0 {
             self.round_trip = totals.round_trip;
         }

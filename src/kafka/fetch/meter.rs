@@ -11,6 +11,11 @@ use crate::kafka::ffi::fetcher::Observer;
 /// A fetch whose connection has failed gets no reply, so an older one may not be in flight.
 const IN_FLIGHT_MAX: Duration = Duration::from_secs(15);
 
+/// A reply is unpacked once its broker's next fetch goes out. None may follow, as when a leader
+/// sends us to a follower, so a full reply and any other are also given only this long.
+const UNPACKING_FULL: Duration = Duration::from_secs(2);
+const UNPACKING_SLACK: Duration = Duration::from_millis(20);
+
 pub struct Meter {
     /// The thread that reads the records.
     reader: Thread,
@@ -23,8 +28,9 @@ pub struct Meter {
 struct Counts {
     totals: Totals,
     brokers: BTreeMap<i32, Replies>,
-    /// For each broker whose last reply may not be unpacked yet: whether it was full.
-    unpacking: BTreeMap<i32, bool>,
+    /// For each broker whose last reply may not be unpacked yet: whether it was full, and by when
+    /// it surely is.
+    unpacking: BTreeMap<i32, (bool, Instant)>,
     /// For each broker that has yet to reply.
     sent_at: BTreeMap<i32, Instant>,
 }
@@ -62,11 +68,11 @@ impl Meter {
         }
     }
 
-    pub fn totals(&self) -> Totals {
+    pub fn totals(&self, now: Instant) -> Totals {
         let counts = lock(&self.counts);
         Totals {
             brokers: counts.brokers.len(),
-            is_unpacked: counts.unpacking.is_empty(),
+            is_unpacked: counts.unpacking.values().all(|&(_, by)| by <= now),
             ..counts.totals
         }
     }
@@ -98,7 +104,7 @@ impl Observer for Meter {
         let mut counts = lock(&self.counts);
         counts.sent_at.insert(broker, Instant::now());
         // Only now can the reader tell how far a full reply unpacked.
-        if counts.unpacking.remove(&broker) == Some(true) {
+        if matches!(counts.unpacking.remove(&broker), Some((true, _))) {
             self.reader.unpark();
         }
     }
@@ -121,6 +127,29 @@ impl Observer for Meter {
             replies.slack += 1;
         }
         counts.sent_at.remove(&broker);
-        counts.unpacking.insert(broker, is_full);
+        let time = if is_full {
+            UNPACKING_FULL
+        } else {
+            UNPACKING_SLACK
+        };
+        counts
+            .unpacking
+            .insert(broker, (is_full, Instant::now() + time));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_broker_that_is_never_fetched_from_again_does_not_stay_unpacking() {
+        let (meter, before) = (Meter::new(1_000), Instant::now());
+        meter.on_fetch_reply(1, 80, Duration::ZERO);
+        meter.on_fetch_reply(2, 5_000, Duration::ZERO);
+        let soon = Instant::now() + UNPACKING_SLACK;
+        assert!(!meter.totals(before).is_unpacked);
+        meter.on_fetch_sent(2);
+        assert!(meter.totals(soon).is_unpacked);
     }
 }

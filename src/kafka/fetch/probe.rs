@@ -97,8 +97,8 @@ fn first_from(security: &Security, id: &PartitionId, offset: i64) -> Result<Firs
 }
 
 fn await_first(reader: &mut Reader, id: &PartitionId) -> Result<First, String> {
-    let (deadline, mut chunk) = (Instant::now() + TIMEOUT, Chunk::default());
-    let mut stalls = Stalls::patient();
+    let (mut deadline, mut chunk) = (Instant::now() + TIMEOUT, Chunk::default());
+    let (mut stalls, mut full_replies) = (Stalls::patient(), 0);
     let mut cause = "the broker did not answer".to_owned();
     while Instant::now() < deadline {
         stalls.note_read(false, !reader.read(&mut chunk, 1, 1));
@@ -123,6 +123,12 @@ fn await_first(reader: &mut Reader, id: &PartitionId) -> Result<First, String> {
             if obstacles.any(|it| matches!(it.kind, ObstacleKind::Unreadable(_))) {
                 return Ok(First::Unreadable(None));
             }
+        }
+        // Aborted transactions give no record, and there may be gigabytes of them to read through.
+        let now = Instant::now();
+        let replies = reader.meter().totals(now).full_replies;
+        if std::mem::replace(&mut full_replies, replies) != replies {
+            deadline = now + TIMEOUT;
         }
         std::thread::park_timeout(Duration::from_millis(50));
     }

@@ -219,13 +219,7 @@ impl Reader {
                 Ok(()) if cursor.next == Some(offset) => None,
                 Ok(()) => cursor.check_leap(offset, || fetcher.watermarks(id)),
                 Err(RDKafkaErrorCode::PartitionEOF) => {
-                    let leader_epoch = fetcher.last_epoch(id);
-                    let end = Position {
-                        offset,
-                        leader_epoch,
-                    };
-                    (cursor.next, cursor.is_at_end) = (Some(offset), true);
-                    Some(Finding::CaughtUp(end))
+                    Some(cursor.reach_end(offset, fetcher.position(id), fetcher.watermarks(id)))
                 }
                 Err(code) => {
                     let at = cursor.next.unwrap_or(offset);
@@ -287,6 +281,30 @@ impl Reader {
 }
 
 impl Cursor {
+    /// librdkafka has fetched all there is, up to `offset`. `popped` is just after the last record
+    /// or transaction marker.
+    fn reach_end(
+        &mut self,
+        offset: i64,
+        popped: Option<Position>,
+        log: Option<std::ops::Range<i64>>,
+    ) -> Finding {
+        if let Some(next) = self.next.filter(|next| offset - next > self.trusted_gap) {
+            return Finding::Gap(next..offset);
+        }
+        let leader_epoch = popped.and_then(|it| it.leader_epoch);
+        // Aborted records whose marker is behind an open transaction may be of a later epoch.
+        let is_held_up = log.is_some_and(|log| log.end > offset);
+        let unread = self.next.unwrap_or(0)..offset;
+        let end =
+            (popped.filter(|it| is_held_up && unread.contains(&it.offset))).unwrap_or(Position {
+                offset,
+                leader_epoch,
+            });
+        (self.next, self.is_at_end) = (Some(offset), true);
+        Finding::CaughtUp(end)
+    }
+
     /// A record has come at another offset than the next. A batch's first offset is outside its
     /// checksum, so this is the only place where damage to it can show.
     #[cold]
@@ -295,6 +313,12 @@ impl Cursor {
         offset: i64,
         watermarks: impl Fn() -> Option<std::ops::Range<i64>>,
     ) -> Option<Finding> {
+        // Before the watermark, since a new leader's can be below what has been fetched.
+        if (self.next)
+            .is_some_and(|next| offset > next && offset - next <= self.trusted_gap.min(LEAP_MAX))
+        {
+            return None;
+        }
         if offset >= self.end || self.next.is_none() {
             let log = watermarks();
             self.next = self

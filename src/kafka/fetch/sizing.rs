@@ -109,15 +109,16 @@ impl Sizing {
         partitions: impl Fn(&Self) -> Partitions,
     ) -> bool {
         // No fetch goes out while the queue is full, so all of this came in one.
-        if self.burst.0 > self.memory_max() * 4 / 3 {
-            self.swell.clear();
-            return self.resize(FetchSize::SMALLEST);
-        }
-        if totals.replies != self.burst.1 {
+        let has_overshot = self.burst.0 > self.memory_max() * 4 / 3;
+        if has_overshot || totals.replies != self.burst.1 {
             self.burst = (0, totals.replies);
         }
+        if has_overshot && self.resize(FetchSize::SMALLEST) {
+            self.swell.clear();
+            return true;
+        }
         let is_full = is_dry && totals.full_replies > self.sample.since.full_replies;
-        if is_dry {
+        if is_dry && totals.replies > self.sample.since.replies {
             self.close_sample(totals);
         }
         if is_full {
@@ -263,13 +264,14 @@ mod tests {
     impl Link {
         fn new(partitions: i32, latency_ms: f64, bytes_per_second: f64, swell: usize) -> Self {
             let now = Instant::now();
+            let partitions = Vec::from_iter((0..partitions).map(|n| PartitionId::new("orders", n)));
+            let mut sizing = Sizing::new(BUFFER, now);
+            sizing.open(now, partitions.iter().cloned().collect());
             Self {
-                sizing: Sizing::new(BUFFER, now),
+                sizing,
                 now,
                 totals: Totals::default(),
-                partitions: (0..partitions)
-                    .map(|n| PartitionId::new("orders", n))
-                    .collect(),
+                partitions,
                 latency: Duration::from_secs_f64(latency_ms / 1000.0),
                 bytes_per_second,
                 swell,
@@ -326,8 +328,11 @@ mod tests {
 
     #[test]
     fn a_slow_broker_gets_the_largest_fetch_after_one_reply_with_a_part_for_each_partition() {
-        let size = Link::new(12, 8_000.0, 2e9, 2).fetch(1);
-        assert_eq!((size.bytes / MIB, size.bytes_per_partition / MIB), (24, 2));
+        let size = Link::new(16, 8_000.0, 2e9, 2).fetch(1);
+        assert_eq!(
+            (size.bytes, size.bytes_per_partition),
+            (24 * MIB, 3 * MIB / 2)
+        );
     }
 
     #[test]
@@ -368,6 +373,14 @@ mod tests {
             330
         );
         assert_eq!(worst_swell(1, small, [100, 2 * small, 100, 0]), 2);
+    }
+
+    #[test]
+    fn one_huge_batch_does_not_keep_fetches_small_for_good() {
+        let mut link = Link::new(1, 0.3, 2e9, 3_000);
+        assert_eq!(link.fetch(1), FetchSize::SMALLEST);
+        link.swell = 2;
+        assert!(link.fetch(200).bytes > MIB / 2);
     }
 
     #[test]

@@ -12,8 +12,9 @@ use crate::record::PartitionId;
 
 /// A partition that cannot be fetched for this many looks is failing. An election takes less.
 const FAILING_LOOKS: u32 = 5;
-/// A partition gets its turn at the front of a fetch within this many replies, and a few more.
-const ROTATION_MAX: usize = 16;
+/// A large batch comes only at the front of a reply, and a partition gets there once a rotation.
+/// While no other has records it is always there, so this many replies then count as a rotation.
+const IDLE_ROTATION: u64 = 16;
 /// Before Kafka 3.8 a fetch's wait is also the deadline of a read from tiered storage. So a broker
 /// that has records and returns none is first given longer.
 const LONGER_WAITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(5)];
@@ -185,7 +186,7 @@ impl Stalls {
             is_any_behind |= stable < 0 || partition.next_offset < stable;
             let broker = (statistics.brokers.values())
                 .find(|it| it.nodeid >= 0 && it.nodeid == partition.broker);
-            let rotation = fetching.len().min(ROTATION_MAX) as u64 + 3;
+            let rotation = fetching.len() as u64 + 3;
             let Some(obstacle) = self.judge(now, id, partition, broker, rotation) else {
                 continue;
             };
@@ -305,7 +306,12 @@ impl Stalls {
         }
         progress.failing_looks = 0;
         if next_offset < stable {
-            progress.chances += known.filter(|_| is_trying).map_or(0, |it| it.chances);
+            let weight = if self.seen.has_read {
+                1
+            } else {
+                rotation.div_ceil(IDLE_ROTATION)
+            };
+            progress.chances += weight * known.filter(|_| is_trying).map_or(0, |it| it.chances);
             let detail = format!("it has records up to offset {stable}");
             return match progress.chances >= rotation {
                 true => found(ObstacleKind::Unreadable(next_offset), detail),

@@ -178,12 +178,12 @@ impl<O: Observer> Fetcher<O> {
         Message::pop(&self.records)
     }
 
-    /// The epoch of the last record or transaction marker that was popped.
-    pub fn last_epoch(&self, id: &PartitionId) -> Option<i32> {
+    /// Just after the last record or transaction marker that was popped.
+    pub fn position(&self, id: &PartitionId) -> Option<Position> {
         let list = list::of([id]);
         // SAFETY: the client and the list are live.
         unsafe { rd::rd_kafka_position(self.client.native_ptr(), list.ptr()) };
-        list::elements(&list).next()?.position?.leader_epoch
+        list::elements(&list).next()?.position
     }
 
     /// As of the last fetch. Unknown if that failed.

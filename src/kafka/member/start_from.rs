@@ -10,6 +10,7 @@ use rdkafka::{Offset, TopicPartitionList};
 
 use super::context::Native;
 use crate::config::StartFrom;
+use crate::engine::metadata::TopicId;
 use crate::hub::lock;
 use crate::kafka::ffi::list;
 use crate::kafka::lookup;
@@ -19,9 +20,16 @@ pub struct Latest(Mutex<State>);
 
 enum State {
     Unmarked,
-    /// Where each log ended at start-up, and how many offsets it then had.
-    Marked(BTreeMap<PartitionId, (Position, i64)>),
+    Marked(BTreeMap<PartitionId, Mark>),
     Done,
+}
+
+/// Where a log ended at start-up.
+struct Mark {
+    topic_id: TopicId,
+    end: Position,
+    /// How many offsets it then had.
+    records: i64,
 }
 
 impl Latest {
@@ -36,11 +44,21 @@ impl Latest {
     pub fn mark(&self, client: &Native, partitions: &[PartitionId]) -> KafkaResult<()> {
         let mut state = lock(&self.0);
         if matches!(*state, State::Unmarked) {
-            let starts = lookup::positions(client, partitions, Offset::Beginning)?;
-            let ends = lookup::positions(client, partitions, Offset::End)?;
+            let new = of_new_topics(client, partitions)?;
+            let ids = Vec::from_iter(new.keys().cloned());
+            let starts = lookup::positions(client, &ids, Offset::Beginning)?;
+            let ends = lookup::positions(client, &ids, Offset::End)?;
             let marks = ends.into_iter().map(|(id, end)| {
                 let start = starts.get(&id).map_or(0, |start| start.offset);
-                (id, (end, end.offset - start))
+                let (topic_id, records) = (new[&id], end.offset - start);
+                (
+                    id,
+                    Mark {
+                        topic_id,
+                        end,
+                        records,
+                    },
+                )
             });
             *state = State::Marked(marks.collect());
         }
@@ -54,12 +72,15 @@ impl Latest {
         let State::Marked(marks) = &*state else {
             return Ok(());
         };
-        let commits = lookup::commits(client, &Vec::from_iter(marks.keys().cloned()))?;
-        let known: BTreeSet<_> = commits.keys().map(|id| &id.topic).collect();
+        // A spare pod gets here late, by when a topic may be gone or made again.
+        let new = of_new_topics(client, &Vec::from_iter(marks.keys().cloned()))?;
         let (mut offsets, mut passed) = (TopicPartitionList::new(), BTreeMap::new());
-        for (id, &(end, records)) in marks.iter().filter(|(id, _)| !known.contains(&id.topic)) {
-            list::push(&mut offsets, id, end, "");
-            *passed.entry(&*id.topic).or_insert(0) += records;
+        for (id, mark) in marks
+            .iter()
+            .filter(|(id, it)| new.get(id) == Some(&it.topic_id))
+        {
+            list::push(&mut offsets, id, mark.end, "");
+            *passed.entry(&*id.topic).or_insert(0) += mark.records;
         }
         if offsets.count() > 0 {
             client.commit(&offsets, CommitMode::Sync)?;
@@ -74,4 +95,23 @@ impl Latest {
         *state = State::Done;
         Ok(())
     }
+}
+
+/// The partitions whose topic exists and has no commit of the group, each with its topic's id.
+fn of_new_topics(
+    client: &Native,
+    partitions: &[PartitionId],
+) -> KafkaResult<BTreeMap<PartitionId, TopicId>> {
+    if partitions.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let topic_ids = lookup::topic_ids(client, partitions)?;
+    let existing = partitions
+        .iter()
+        .filter(|id| topic_ids.contains_key(&*id.topic));
+    let existing = Vec::from_iter(existing.cloned());
+    let commits = lookup::commits(client, &existing)?;
+    let known: BTreeSet<_> = commits.keys().map(|id| &id.topic).collect();
+    let new = existing.iter().filter(|id| !known.contains(&id.topic));
+    Ok(new.map(|id| (id.clone(), topic_ids[&*id.topic])).collect())
 }

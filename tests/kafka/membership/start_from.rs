@@ -53,6 +53,23 @@ fn latest_does_not_apply_to_a_topic_on_which_the_group_has_any_commit() {
 }
 
 #[test]
+fn a_spare_pod_takes_over_after_a_topic_that_it_started_with_is_deleted() {
+    let [steady, doomed] = [1, 1].map(|count| Kafka::shared().topic(count));
+    let member = (steady.group().sidecar())
+        .set("kafka.topics", format!("{},{}", steady.name, doomed.name))
+        .set("kafka.start_from", "latest")
+        .set("member.on_stop", "leave");
+    let mut owners = ["app-0", "app-1"].map(|pod| member.clone().pod(pod).start());
+    owners.iter().for_each(|pod| _ = pod.wait_until_owning(1));
+    let spare = member.pod("app-2").start();
+
+    doomed.delete();
+    owners.iter_mut().for_each(|pod| _ = pod.stop());
+    steady.produce(steady.numbered(3));
+    assert_eq!(spare.take(3)[0].position(), (0, 0));
+}
+
+#[test]
 fn latest_warns_with_the_number_of_records_that_it_passes_over() {
     let [long, short, empty, known] = [3, 1, 2, 2].map(|count| Kafka::shared().topic(count));
     long.produce(long.numbered(60));
