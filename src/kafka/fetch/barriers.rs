@@ -25,7 +25,14 @@ pub struct Barriers {
     /// nature is checked a few times, and the rest of a segment still stands out.
     trusted_gaps: BTreeMap<Arc<str>, i64>,
     /// One at a time, since its result may vouch for the other gaps.
-    check: Option<(PartitionId, Range<i64>, JoinHandle<Result<bool, String>>)>,
+    check: Option<Check>,
+}
+
+struct Check {
+    id: PartitionId,
+    gap: Range<i64>,
+    /// Finds whether the gap hides records.
+    thread: JoinHandle<Result<bool, String>>,
 }
 
 struct Barrier {
@@ -108,9 +115,10 @@ impl Barriers {
                 })?;
             let task = (security.clone(), id.clone(), gap.clone());
             let check = move || probe::hides_records(&task.0, &task.1, &task.2);
-            self.check = Some((id, gap, std::thread::spawn(check)));
+            let thread = std::thread::spawn(check);
+            self.check = Some(Check { id, gap, thread });
         }
-        let (id, gap, thread) = self.check.take_if(|(.., thread)| thread.is_finished())?;
+        let Check { id, gap, thread } = self.check.take_if(|it| it.thread.is_finished())?;
         let result = thread.join().expect("a panic ends the process");
         if result == Ok(false) {
             let trusted = self.trusted_gaps.entry(id.topic.clone()).or_default();
