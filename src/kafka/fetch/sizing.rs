@@ -17,6 +17,9 @@ const PACE: f64 = 1e9;
 /// than this.
 const REPLIES_BEFORE_GROWTH: u64 = 4;
 const SAMPLING_TIME: Duration = Duration::from_secs(2);
+/// A size that has been chosen grows only once it has been too small for this long. The last
+/// partitions of a backlog would otherwise each cost a new reader.
+const PATIENCE: Duration = Duration::from_secs(1);
 /// The app's pace and the broker's distance are judged over this long, or a few round trips.
 const WINDOW: Duration = Duration::from_secs(10);
 /// Each new sample of a partition lets its worst one fade by this much.
@@ -34,6 +37,7 @@ pub struct Sizing {
     /// The quickest full reply at this size.
     quickest: Option<Duration>,
     opened_at: Instant,
+    too_small_since: Option<Instant>,
     sample: Sample,
     window: Window,
     /// What has been read since the last reply came, and the count of replies then.
@@ -72,6 +76,7 @@ impl Sizing {
             latency: None,
             quickest: None,
             opened_at: now,
+            too_small_since: None,
             sample: Sample::default(),
             window: Window::new(now),
             burst: (0, 0),
@@ -192,10 +197,13 @@ impl Sizing {
         let is_informed = now >= self.opened_at + SAMPLING_TIME
             || (partitions.is_each_sampled && totals.full_replies >= REPLIES_BEFORE_GROWTH);
         let is_too_small = is_informed && brings(wanted) >= 2 * brings(self.size);
+        self.too_small_since = is_too_small.then(|| self.too_small_since.unwrap_or(now));
+        let must_grow = (self.too_small_since)
+            .is_some_and(|since| self.size == FetchSize::SMALLEST || now >= since + PATIENCE);
         let unpacked = self.size.bytes as f64 * self.worst_swell() * totals.brokers as f64;
         let is_too_large =
             unpacked > self.memory_max() as f64 * 4.0 / 3.0 || self.size.bytes >= 4 * wanted.bytes;
-        (is_too_small || is_too_large) && self.resize(wanted)
+        (must_grow || is_too_large) && self.resize(wanted)
     }
 
     fn wanted(&self, latency: Duration, totals: Totals, partitions: Partitions) -> FetchSize {
@@ -226,7 +234,7 @@ impl Sizing {
     fn resize(&mut self, size: FetchSize) -> bool {
         let is_new = std::mem::replace(&mut self.size, size) != size;
         if is_new {
-            self.quickest = None;
+            (self.quickest, self.too_small_since) = (None, None);
         }
         is_new
     }
@@ -380,7 +388,7 @@ mod tests {
         let mut link = Link::new(1, 0.3, 2e9, 3_000);
         assert_eq!(link.fetch(1), FetchSize::SMALLEST);
         link.swell = 2;
-        assert!(link.fetch(200).bytes > MIB / 2);
+        assert!(link.fetch(20_000).bytes > MIB / 2);
     }
 
     #[test]

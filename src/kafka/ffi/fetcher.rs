@@ -20,6 +20,7 @@ use crate::record::{PartitionId, Position};
 
 const FETCH_API_KEY: i16 = 1;
 const NO_ERROR: RDKafkaRespErr = RDKafkaRespErr::RD_KAFKA_RESP_ERR_NO_ERROR;
+const LEADERS_TIMEOUT_MS: c_int = 250;
 /// Answered by librdkafka's own thread, not by a broker.
 const SEEK_TIMEOUT_MS: c_int = 20_000;
 
@@ -113,6 +114,9 @@ impl<O: Observer> Fetcher<O> {
                 self.topics.insert(id.topic.clone(), Topic(topic));
             }
         }
+        if starts.iter().any(|(_, from)| from.is_none()) {
+            self.find_leaders();
+        }
         self.set_paused(starts.iter().map(|(id, _)| id), true)?;
         let mut seeks = TopicPartitionList::new();
         for (id, from) in starts {
@@ -140,6 +144,25 @@ impl<O: Observer> Fetcher<O> {
             }
         }
         list::elements(&seeks).try_for_each(|element| element.error)
+    }
+
+    /// With no leader known, librdkafka puts off looking for the start of a log for 500 ms. That is
+    /// all that a failure here costs.
+    fn find_leaders(&self) {
+        let (client, mut metadata) = (self.client.native_ptr(), ptr::null());
+        // SAFETY: the client is live, and the metadata is ours to free.
+        unsafe {
+            let code = rd::rd_kafka_metadata(
+                client,
+                0,
+                ptr::null_mut(),
+                &mut metadata,
+                LEADERS_TIMEOUT_MS,
+            );
+            if outcome(code).is_ok() {
+                rd::rd_kafka_metadata_destroy(metadata);
+            }
+        }
     }
 
     /// What is still queued for the partition is dropped, except an error about its position.
