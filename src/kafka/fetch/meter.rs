@@ -42,6 +42,7 @@ pub struct Totals {
     pub full_replies: u64,
     /// On the wire.
     pub bytes: u64,
+    pub smallest_full_bytes: Option<usize>,
     /// Of the last full reply. Any other may have waited for records.
     pub round_trip: Duration,
     pub brokers: usize,
@@ -122,6 +123,8 @@ impl Observer for Meter {
         if is_full {
             totals.full_replies += 1;
             totals.round_trip = round_trip;
+            totals.smallest_full_bytes =
+                Some(bytes.min(totals.smallest_full_bytes.unwrap_or(bytes)));
             replies.full += 1;
         } else {
             replies.slack += 1;

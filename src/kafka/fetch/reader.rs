@@ -124,21 +124,21 @@ impl Reader {
     /// After an error here or in a pause, the reader is in doubt and must be closed.
     pub fn start(&mut self, starts: Vec<Start>) -> Result<(), RDKafkaErrorCode> {
         starts.iter().for_each(|start| self.stop(&start.partition));
-        let positions = starts.iter().map(|it| (it.partition.clone(), it.from));
+        let positions = starts
+            .iter()
+            .map(|it| (it.partition.clone(), it.from, it.is_paused));
         self.fetcher.start(&Vec::from_iter(positions))?;
-        let mut unpaused = Vec::new();
         for start in starts {
-            unpaused.extend((!start.is_paused).then(|| start.partition.clone()));
             let cursor = Cursor {
                 next: start.from.map(|from| from.offset),
                 end: 0,
                 trusted_gap: start.trusted_gap,
-                is_paused: true,
+                is_paused: start.is_paused,
                 is_at_end: false,
             };
             self.cursors.insert(start.partition, cursor);
         }
-        self.set_paused(&unpaused, false)
+        Ok(())
     }
 
     pub fn stop(&mut self, id: &PartitionId) {

@@ -146,10 +146,11 @@ impl Sizing {
         let mut sharers = Vec::from_iter(std::mem::take(&mut self.sample.unpacked_bytes));
         sharers.sort_by_key(|&(_, unpacked)| std::cmp::Reverse(unpacked));
         let mut wire = (totals.bytes - since.bytes) as usize;
-        // What a reply had beyond the size asked for was one large batch, perhaps another partition's.
+        // A reply that is larger than others was one large batch, perhaps another partition's.
         let replies = (totals.replies - since.replies) as usize;
         if replies > 1 && sharers.get(1).is_some_and(|&(_, unpacked)| unpacked > 0) {
-            wire = wire.min(replies * self.size.bytes);
+            let usual = self.size.bytes.max(totals.smallest_full_bytes.unwrap_or(0));
+            wire = wire.min(replies * usual);
         }
         while let Some((id, unpacked)) = sharers.pop() {
             let part = unpacked.min(wire / (sharers.len() + 1));

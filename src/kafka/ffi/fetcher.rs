@@ -100,11 +100,17 @@ impl<O: Observer> Fetcher<O> {
         &self.client
     }
 
-    /// Starts stopped partitions, paused, at a position or at the start of the log. Only a seek
-    /// can carry an epoch, and the pause keeps a fetch from going out before that is checked.
-    pub fn start(&mut self, starts: &[(PartitionId, Option<Position>)]) -> Outcome<()> {
+    /// Starts stopped partitions at a position or at the start of the log, each paused or not. Only
+    /// a seek can carry an epoch, and a pause keeps a fetch from going out before that is checked.
+    pub fn start(&mut self, starts: &[(PartitionId, Option<Position>, bool)]) -> Outcome<()> {
         let client = self.client.native_ptr();
-        for (id, _) in starts {
+        let unpaused = |has_position: bool| {
+            let starts = starts
+                .iter()
+                .filter(move |(_, from, is_paused)| !is_paused && from.is_some() == has_position);
+            starts.map(|(id, ..)| id)
+        };
+        for (id, ..) in starts {
             if !self.topics.contains_key(&id.topic) {
                 // SAFETY: the client is live, and the handle is dropped before it.
                 let topic = unsafe {
@@ -114,12 +120,14 @@ impl<O: Observer> Fetcher<O> {
                 self.topics.insert(id.topic.clone(), Topic(topic));
             }
         }
-        if starts.iter().any(|(_, from)| from.is_none()) {
+        if starts.iter().any(|(_, from, _)| from.is_none()) {
             self.find_leaders();
         }
-        self.set_paused(starts.iter().map(|(id, _)| id), true)?;
+        self.set_paused(starts.iter().map(|(id, ..)| id), true)?;
+        // A later resume would void the search for the log's start, at a cost of 500 ms.
+        self.set_paused(unpaused(false), false)?;
         let mut seeks = TopicPartitionList::new();
-        for (id, from) in starts {
+        for (id, from, _) in starts {
             let offset = from.map_or(rd::RD_KAFKA_OFFSET_BEGINNING.into(), |from| from.offset);
             let topic = self.topics[&id.topic].0.as_ptr();
             // SAFETY: the topic and the queue are live, and the partition is stopped before they go.
@@ -143,7 +151,8 @@ impl<O: Observer> Fetcher<O> {
                 outcome(code)?;
             }
         }
-        list::elements(&seeks).try_for_each(|element| element.error)
+        list::elements(&seeks).try_for_each(|element| element.error)?;
+        self.set_paused(unpaused(true), false)
     }
 
     /// With no leader known, librdkafka puts off looking for the start of a log for 500 ms. That is
