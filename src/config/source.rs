@@ -177,8 +177,10 @@ impl Source {
     fn insert(&mut self, name: String, raw: Raw) {
         match self.remove_any_spelling(&name) {
             Some(other) if other != name => {
-                let remedy = format!("is the same setting as {other}; remove one");
-                self.mistakes.add(&name, remedy);
+                // A source's keys come in no fixed order, and the message should not vary.
+                let (first, last) = ((&name).min(&other), (&name).max(&other));
+                let remedy = format!("is the same setting as {first}; remove one");
+                self.mistakes.add(last, remedy);
             }
             Some(_) => self.mistakes.add(&name, "is set twice; remove one"),
             None => {}
