@@ -125,14 +125,19 @@ impl Topic {
     /// Each partition's next offset.
     pub fn log_ends(&self) -> Vec<i64> {
         let client = self.kafka.admin().inner();
+        // A client that asked a leader before the topic had reached it can go on failing.
+        let ask_afresh = |partition| {
+            let client: BaseConsumer = self.kafka.config().create().expect("create a client");
+            client.fetch_watermarks(&self.name, partition, ATTEMPT)
+        };
         let end = |partition| {
             wait_for(&format!("the end of {}/{partition}", self.name), || {
-                Some(
-                    client
-                        .fetch_watermarks(&self.name, partition, ATTEMPT)
-                        .ok()?
-                        .1,
-                )
+                let watermarks = client.fetch_watermarks(&self.name, partition, ATTEMPT);
+                let watermarks = watermarks.or_else(|error| {
+                    println!("no end of {}/{partition} yet: {error}", self.name);
+                    ask_afresh(partition)
+                });
+                Some(watermarks.ok()?.1)
             })
         };
         (0..self.partitions()).map(end).collect()
