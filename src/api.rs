@@ -28,7 +28,7 @@ use self::error::{ApiError, Code};
 pub(crate) use self::status::Status;
 use crate::config::Config;
 use crate::hub::Hub;
-use crate::kafka::{DeadLetters, Member, Operator, Producer};
+use crate::kafka::{Member, Operator, Producer};
 use crate::lender::Lender;
 use crate::metrics::Metrics;
 use crate::secret::TokenFile;
@@ -45,7 +45,6 @@ pub(crate) struct Api {
     pub lender: Arc<Lender>,
     pub member: Member,
     pub operator: Operator,
-    pub dead_letters: Arc<DeadLetters>,
     pub producer: Producer,
 }
 

@@ -12,14 +12,14 @@ use base64::Engine as _;
 use serde_json::value::RawValue;
 
 use crate::config::{Config, Format};
-use crate::engine::Batch;
+use crate::engine::{Batch, SchemasOf};
 use crate::record::{Headers, Record};
 
 /// Room for a record's field names, receipt and numbers.
-const RECORD_ENVELOPE_BYTES: usize = 192;
-/// How far a body may outgrow its estimate before it takes no more records. `max_bytes` counts
+const RECORD_ENVELOPE_BYTES: usize = 208;
+/// How far a piece of a body may outgrow its estimate before it ends. `max_bytes` counts
 /// the producer's bytes, and a schema can turn each of those into hundreds.
-const GROWTH_BYTES_MAX: usize = 16 << 20;
+pub const PIECE_GROWTH_BYTES: usize = 16 << 20;
 const NOT_BASE64: &str = "must be a string of padded, standard base64";
 
 pub struct Codec {
@@ -66,32 +66,36 @@ impl Codec {
         })
     }
 
-    /// Fetches the schemas that encoding the batch needs. The error is the registry's outage.
-    #[cfg(feature = "schema")]
-    pub async fn prepare(&self, batch: &Batch) -> Result<(), String> {
-        let Some(registry) = &self.registry else {
-            return Ok(());
-        };
-        let framed = batch.records.iter().flat_map(|lent| {
-            let parts = lent.record.parts();
-            let key = parts.key.filter(|_| self.key_format == Format::Schema);
-            key.into_iter()
-                .chain(parts.value.filter(|_| self.value_format == Format::Schema))
-        });
-        let framed: Vec<&[u8]> = framed.collect();
-        registry
-            .load(framed.into_iter())
-            .await
-            .map_err(|outage| outage.to_string())
+    pub fn uses_schemas(&self) -> bool {
+        [self.key_format, self.value_format].contains(&Format::Schema)
     }
 
-    #[cfg(not(feature = "schema"))]
-    pub async fn prepare(&self, _: &Batch) -> Result<(), String> {
+    /// The error is the registry's outage.
+    #[cfg_attr(not(feature = "schema"), expect(unused_variables))]
+    pub async fn fetch_schema(&self, id: u32) -> Result<(), String> {
+        #[cfg(feature = "schema")]
+        if let Some(registry) = &self.registry {
+            return registry.load(id).await.map_err(|outage| outage.to_string());
+        }
         Ok(())
     }
 
-    /// The body of a reply or a push, and how many of the batch's records it has room for: at
-    /// least one. `refused` is that member's JSON, if the receive carried acks.
+    #[cfg_attr(not(feature = "schema"), expect(unused_variables))]
+    pub fn has_schema(&self, id: u32) -> bool {
+        #[cfg(feature = "schema")]
+        if let Some(registry) = &self.registry {
+            return registry.has(id);
+        }
+        true
+    }
+
+    /// About what so many records take of a body beyond their fields.
+    pub fn envelope_bytes(records: usize) -> usize {
+        records * RECORD_ENVELOPE_BYTES
+    }
+
+    /// The first piece of a reply or a push, and how many of the batch's records it has: at least
+    /// one. `refused` is that member's JSON, if the receive carried acks.
     pub fn encode(
         &self,
         batch: Option<&Batch>,
@@ -112,40 +116,55 @@ impl Codec {
             let _ = write!(out, r#","refused":{refused}"#);
         }
         out.extend_from_slice(br#","records":["#);
-        // A record's receipt is the batch's, a hyphen and its index.
-        let count = batch.map_or(0, |batch| {
-            self.put_records(
-                &mut out,
-                batch,
-                format!(r#"{{"receipt":{open}-"#).as_bytes(),
-            )
-        });
-        out.pop_if(|last| *last == b',');
-        out.extend_from_slice(b"]}");
-        (out, count)
+        let done = match batch {
+            Some(batch) => self.put_records(&mut out, batch, 0),
+            None => {
+                out.extend_from_slice(b"]}");
+                0
+            }
+        };
+        (out, done)
     }
 
-    fn put_records(&self, out: &mut Vec<u8>, batch: &Batch, before_index: &[u8]) -> usize {
-        let full = out.capacity() + GROWTH_BYTES_MAX;
-        let mut records = batch.records.iter().zip(0u32..);
-        let mut before_offset = Vec::new();
+    /// The next piece, after `done` records, and how many are then done.
+    pub fn encode_from(&self, batch: &Batch, done: usize) -> (Vec<u8>, usize) {
+        let mut out = Vec::new();
+        let done = self.put_records(&mut out, batch, done);
+        (out, done)
+    }
+
+    fn put_records(&self, out: &mut Vec<u8>, batch: &Batch, done: usize) -> usize {
+        let full = out.capacity() + PIECE_GROWTH_BYTES;
+        // A record's receipt is the batch's, a hyphen and its index.
+        let before_index = format!(r#"{{"receipt":"{}-"#, batch.receipt).into_bytes();
+        let (mut before_offset, mut end) = (Vec::new(), 0);
         for (id, count) in &batch.partitions {
             before_offset.clear();
             before_offset.extend_from_slice(br#"","topic":"#);
             json_escape_simd::escape_into(&id.topic, &mut before_offset);
             json::put_number(&mut before_offset, br#","partition":"#, id.number);
             before_offset.extend_from_slice(br#","offset":"#);
-            for (lent, index) in records.by_ref().take(*count) {
-                json::put_number(out, before_index, index);
-                json::put_number(out, &before_offset, lent.offset);
-                json::put_number(out, br#","attempt":"#, lent.attempt);
-                self.put_record(out, &lent.record);
+            let start = done.max(end);
+            end += count;
+            for (lent, index) in batch.records[start.min(end)..end].iter().zip(start..) {
                 if out.len() > full {
-                    return index as usize + 1;
+                    return index;
                 }
+                json::put_number(out, &before_index, index as u32);
+                json::put_number(out, &before_offset, lent.offset);
+                match (lent.attempt, lent.failures) {
+                    (1, 0) => out.extend_from_slice(br#","attempt":1,"failures":0"#),
+                    (attempt, failures) => {
+                        json::put_number(out, br#","attempt":"#, attempt);
+                        json::put_number(out, br#","failures":"#, failures);
+                    }
+                }
+                self.put_record(out, &lent.record);
             }
         }
-        batch.records.len()
+        out.pop();
+        out.extend_from_slice(b"]}");
+        end
     }
 
     #[inline]
@@ -199,6 +218,26 @@ impl Codec {
     }
 }
 
+/// How the engine tells which schemas a record needs.
+pub fn schemas_of(config: &Config) -> Option<SchemasOf> {
+    #[cfg(feature = "schema")]
+    fn id(field: Option<&[u8]>) -> Option<u32> {
+        schema::Frame::parse(field?).map(|frame| frame.schema_id)
+    }
+    #[cfg(not(feature = "schema"))]
+    fn id(_: Option<&[u8]>) -> Option<u32> {
+        None
+    }
+    Some(
+        match (config.delivery.key_format, config.delivery.value_format) {
+            (Format::Schema, Format::Schema) => |it| [id(it.parts().key), id(it.parts().value)],
+            (Format::Schema, _) => |record| [id(record.parts().key), None],
+            (_, Format::Schema) => |record| [None, id(record.parts().value)],
+            _ => return None,
+        },
+    )
+}
+
 /// Enough that typical text never makes the buffer grow.
 fn capacity_for(batch: &Batch) -> usize {
     // The escaper reserves six times its input.
@@ -224,6 +263,18 @@ pub fn decode_field(
         _ => text()
             .map(|text| text.into_bytes().into())
             .map_err(|_| "must be a string, since its format is text"),
+    }
+}
+
+/// The start of a key as text, or else as base64, and whether it is that.
+pub fn key_for_people(key: &[u8]) -> (String, bool) {
+    const SHOWN_BYTES: usize = 256;
+    let key = &key[..key.len().min(SHOWN_BYTES)];
+    let text = key.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    // The cut may have split the last character.
+    match text.len() == key.len() || text.len() > SHOWN_BYTES - 4 {
+        true => (text.to_owned(), false),
+        false => (json::BASE64.encode(key), true),
     }
 }
 

@@ -22,7 +22,7 @@ pub use properties::canonical as canonical_property;
 pub use rules::Mistakes;
 pub use source::Source;
 
-use crate::engine::Ordering;
+use crate::engine::{Ordering, RetrySettings};
 use crate::subscription::Subscription;
 
 /// The most records in a batch.
@@ -34,9 +34,10 @@ pub struct Config {
     pub kafka: Kafka,
     pub member: Member,
     pub delivery: Delivery,
-    pub retry: Retry,
+    pub retry: RetrySettings,
     pub dead_letter: DeadLetter,
     pub commit_interval: Duration,
+    pub overflow_topic: Option<String>,
     pub api: Api,
     pub admin_listen: Listen,
     pub push: Push,
@@ -135,11 +136,6 @@ pub enum Format {
     Json,
     Base64,
     Schema,
-}
-
-pub struct Retry {
-    pub min_delay: Duration,
-    pub max_delay: Duration,
 }
 
 pub struct DeadLetter {

@@ -4,13 +4,14 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::thread::Thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
 use crate::config::Config;
 use crate::engine::{
-    self, Answer, Batch, Engine, Letter, NotStored, Reason, Receipt, Refused, Want, WatchId,
+    self, Answer, Batch, Clock, Engine, Letter, NotStored, OverflowWrite, Reason, Receipt, Refused,
+    SchemasOf, Want, WatchId,
 };
 use crate::group::State;
 use crate::throttle::Throttle;
@@ -23,19 +24,22 @@ pub struct Hub {
     bulk_work: Notify,
     watchers: Notify,
     letters: Notify,
+    overflow: Notify,
+    schemas: Notify,
     timer: Notify,
-    threads: [OnceLock<Thread>; 2],
+    threads: [OnceLock<Thread>; 3],
     waiting_receives: AtomicUsize,
     stopping: AtomicBool,
     health: Mutex<Health>,
     nack_log: Throttle,
 }
 
-/// One of the two threads that face Kafka.
+/// One of the threads that face Kafka.
 #[derive(Clone, Copy)]
 pub enum Loop {
     Member,
     Reader,
+    Rereader,
 }
 
 /// What the probes and status say about the member.
@@ -45,13 +49,13 @@ pub struct Health {
     /// Why it is not running, where more is known than the state says.
     pub reason: Option<Reason>,
     /// When each [`Loop`] last went round.
-    pub beats: [Instant; 2],
+    pub beats: [Instant; 3],
 }
 
 pub struct Stopping;
 
 impl Hub {
-    pub fn new(config: &Config) -> Self {
+    pub fn new(config: &Config, schemas_of: Option<SchemasOf>) -> Self {
         let dead_letter = config
             .dead_letter
             .topic
@@ -63,20 +67,23 @@ impl Hub {
         let settings = engine::Settings {
             ordering: config.delivery.ordering,
             buffer_bytes: config.delivery.buffer_bytes,
-            retry_min_delay: config.retry.min_delay,
-            retry_max_delay: config.retry.max_delay,
+            retry: config.retry.clone(),
             dead_letter,
             commit_interval: config.commit_interval,
+            has_overflow_topic: config.overflow_topic.is_some(),
+            schemas_of,
             // Seeded by the operating system: every pod has the same pid, and may have the same clock.
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
         };
         let now = Instant::now();
         Self {
-            engine: Mutex::new(Engine::new(settings, now)),
+            engine: Mutex::new(Engine::new(settings, Clock::new(now, SystemTime::now()))),
             work: Notify::new(),
             bulk_work: Notify::new(),
             watchers: Notify::new(),
             letters: Notify::new(),
+            overflow: Notify::new(),
+            schemas: Notify::new(),
             timer: Notify::new(),
             threads: Default::default(),
             waiting_receives: AtomicUsize::new(0),
@@ -85,7 +92,7 @@ impl Hub {
             health: Mutex::new(Health {
                 state: State::Joining,
                 reason: None,
-                beats: [now; 2],
+                beats: [now; 3],
             }),
         }
     }
@@ -103,17 +110,24 @@ impl Hub {
         if wakeups.watchers {
             self.watchers.notify_waiters();
         }
-        if wakeups.letters {
-            self.letters.notify_one();
+        for (is_due, task) in [
+            (wakeups.letters, &self.letters),
+            (wakeups.overflow, &self.overflow),
+            (wakeups.schemas, &self.schemas),
+            (wakeups.timer, &self.timer),
+        ] {
+            if is_due {
+                task.notify_one();
+            }
         }
-        if wakeups.timer {
-            self.timer.notify_one();
-        }
-        if wakeups.reader {
-            self.wake(Loop::Reader);
-        }
-        if wakeups.member {
-            self.wake(Loop::Member);
+        for (is_due, thread) in [
+            (wakeups.reader, Loop::Reader),
+            (wakeups.rereader, Loop::Rereader),
+            (wakeups.member, Loop::Member),
+        ] {
+            if is_due {
+                self.wake(thread);
+            }
         }
         result
     }
@@ -132,14 +146,21 @@ impl Hub {
                 return Err(Stopping);
             }
             let others = self.waiting_receives.load(Ordering::Relaxed);
-            let (batch, is_late) = self.with(|engine, now| {
+            let (batch, is_late, is_app_down) = self.with(|engine, now| {
                 if now >= until {
                     want.min_records = 1;
                 }
-                (engine.lend(now, &want, others), now >= until)
+                let is_app_down = want.is_push && engine.pushes_wait_until(now).is_some();
+                (engine.lend(now, &want, others), now >= until, is_app_down)
             });
             if batch.is_some() || is_late {
                 return Ok(batch);
+            } else if is_app_down {
+                // Out of the queue, so that its wake-ups go to the receives that can use them.
+                woken.set(work.notified());
+                work.notify_one();
+                self.wait_for_app().await;
+                continue;
             }
             let _waiting = Waiting::count(&self.waiting_receives);
             let _ = tokio::time::timeout_at(until.into(), woken).await;
@@ -148,10 +169,12 @@ impl Hub {
 
     /// Applies the app's answer, however it came.
     pub fn answer(&self, receipts: &[Receipt], answer: &Answer) -> Refused {
-        if let Answer::Nack { reason, .. } = answer
-            && self.nack_log.allows()
-        {
-            let reason = reason.as_deref();
+        let failure = match answer {
+            Answer::Nack { reason, .. } => Some(reason.as_deref()),
+            Answer::Declined(decline) => Some(Some(&*decline.reason)),
+            Answer::Ack | Answer::Reject { .. } => None,
+        };
+        if let Some(reason) = failure.filter(|_| self.nack_log.allows()) {
             tracing::warn!(
                 reason,
                 "the app is failing records; `pillion status` shows which"
@@ -167,8 +190,16 @@ impl Hub {
         .await;
     }
 
-    pub async fn next_letter(&self) -> Letter {
+    pub async fn next_letter(self: Arc<Self>) -> Letter {
         self.wait(&self.letters, Engine::poll_letter).await
+    }
+
+    pub async fn next_overflow(self: Arc<Self>) -> OverflowWrite {
+        self.wait(&self.overflow, Engine::poll_overflow).await
+    }
+
+    pub async fn next_schema(self: Arc<Self>) -> u32 {
+        self.wait(&self.schemas, Engine::poll_schema).await
     }
 
     /// Expires leases and ends retry delays, for as long as it is polled.
@@ -188,7 +219,7 @@ impl Hub {
     /// Stops lending for good, and wakes every waiting receive.
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::SeqCst);
-        self.with(|engine, _| engine.drain(&engine.owned()));
+        self.with(|engine, now| engine.drain(now, &engine.owned()));
         self.work.notify_waiters();
         self.bulk_work.notify_waiters();
     }
@@ -226,6 +257,15 @@ impl Hub {
         self.threads[of as usize].get().inspect(|it| it.unpark());
     }
 
+    /// Waits until pushes are next tried, or the app shows that it is up.
+    async fn wait_for_app(&self) {
+        let mut woken = pin!(self.watchers.notified());
+        woken.as_mut().enable();
+        if let Some(until) = self.with(|engine, now| engine.pushes_wait_until(now)) {
+            let _ = tokio::time::timeout_at(until.into(), woken).await;
+        }
+    }
+
     async fn wait<T>(&self, news: &Notify, mut poll: impl FnMut(&mut Engine) -> Option<T>) -> T {
         loop {
             let mut woken = pin!(news.notified());
@@ -250,7 +290,11 @@ impl CommitWatch {
         Self { hub, id }
     }
 
-    pub async fn stored_within(self, limit: Duration) -> Result<(), NotStored> {
+    pub fn is_dead_lettered(&self) -> bool {
+        self.hub.with(|engine, _| engine.is_dead_lettered(self.id))
+    }
+
+    pub async fn stored_within(&self, limit: Duration) -> Result<(), NotStored> {
         let outcome = self
             .hub
             .wait(&self.hub.watchers, |engine| engine.poll_watch(self.id));

@@ -1,10 +1,10 @@
 //! Kafka's side. Only this module names rdkafka's types, and only `ffi` in it has `unsafe`.
 //!
-//! `member` joins the group and commits, and `fetch` reads records. Each has its own thread and its
-//! own client, and they meet only in the engine. Imports point one way:
+//! `member` joins the group and commits, and `fetch` reads records. Each has its own threads and
+//! clients, and they meet only in the engine. Imports point one way:
 //!
 //! ```text
-//! operator > member, fetch, produce, inspect, embedded > lookup > security > client > ffi
+//! member, operator > fetch, produce, inspect, embedded > lookup > security > client > ffi
 //! ```
 
 mod client;
@@ -20,10 +20,10 @@ mod security;
 
 pub use self::client::check_property;
 pub use self::embedded::EmbeddedBroker;
-pub use self::fetch::spawn_feed;
+pub use self::fetch::spawn_feeds;
 pub use self::ffi::exit_at_once;
 pub use self::inspect::{Verdict, inspect};
 pub use self::member::Member;
 pub use self::operator::{Operator, OperatorError, Seek, SeekTarget};
-pub use self::produce::{DeadLetters, Outgoing, Producer, SendError};
+pub use self::produce::{DeadLetters, Outgoing, Producer, SendError, Snapshots};
 pub use self::security::Security;

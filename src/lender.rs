@@ -1,30 +1,41 @@
 //! Gets a batch ready for the app. Pull and push both come through here.
 
-use std::future::ready;
-use std::pin::pin;
-use std::sync::{Arc, Mutex};
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use crate::codec::Codec;
+use bytes::Bytes;
+use hyper::body::{Body, Frame, SizeHint};
+
+use crate::codec::{Codec, PIECE_GROWTH_BYTES};
 use crate::config::Config;
-use crate::engine::{Batch, Reason, Receipt, Want};
-use crate::hub::{Hub, Stopping, lock};
+use crate::engine::{Batch, Reason, Want};
+use crate::hub::{Hub, Stopping};
 use crate::metrics::{Metrics, UNLABELLED};
 use crate::throttle::Throttle;
 
 pub const DEFAULT_MAX_BYTES: usize = 4 << 20;
-const OUTAGE_RETRY_DELAY: Duration = Duration::from_millis(500);
-/// The lease of a batch that waits for its schemas. An expiry would be charged to the records,
-/// so this outlasts any fetch.
-const LEASE_WHILE_FETCHING: Duration = Duration::from_secs(3600);
+/// Until a batch has shown otherwise, a schema is taken to make this much JSON of each byte.
+const FIRST_GROWTH: usize = 64;
 
 pub struct Lender {
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     pub codec: Codec,
-    /// The schema registry's last failure, until a batch is next ready.
-    outage: Mutex<Option<Reason>>,
+    /// How many bytes of JSON each byte of the last batch made.
+    growth: AtomicUsize,
     outage_log: Throttle,
+}
+
+/// The body of a reply or a push. It is nearly always one piece. One that a schema has made huge is
+/// encoded piece by piece as it is sent.
+pub struct Encoded {
+    piece: Option<Bytes>,
+    /// The batch, and how many of its records have been encoded.
+    rest: Option<(Arc<Lender>, Batch, usize)>,
 }
 
 impl Lender {
@@ -33,106 +44,63 @@ impl Lender {
             hub,
             metrics,
             codec: Codec::new(config)?,
-            outage: Mutex::new(None),
+            growth: AtomicUsize::new(FIRST_GROWTH),
             outage_log: Throttle::new(),
         })
     }
 
-    /// Waits for a batch that can be encoded. In a registry outage its records are held back.
-    pub async fn receive(&self, want: Want, until: Instant) -> Result<Option<Batch>, Stopping> {
-        loop {
-            let Some(batch) = self.hub.receive(want, until).await? else {
-                return Ok(None);
-            };
-            let mut unsent = Unsent {
-                hub: &self.hub,
-                receipt: Some(batch.receipt),
-            };
-            match self.prepare(&batch, want.lease).await {
-                Ok(true) => {
-                    unsent.receipt = None;
-                    *lock(&self.outage) = None;
-                    return Ok(Some(batch));
-                }
-                Ok(false) => {}
-                Err(outage) => {
-                    drop(unsent);
-                    self.note_outage(outage);
-                    let retry_at = Instant::now() + OUTAGE_RETRY_DELAY;
-                    tokio::time::sleep_until(until.min(retry_at).into()).await;
-                    if Instant::now() >= until {
-                        return Ok(None);
-                    }
-                }
-            }
+    /// Waits for a batch. The codec has the schemas of whatever the engine lends.
+    pub async fn receive(&self, mut want: Want, until: Instant) -> Result<Option<Batch>, Stopping> {
+        let growth = self.growth.load(Ordering::Relaxed);
+        if self.codec.uses_schemas() && growth > 1 {
+            want.max_bytes = want.max_bytes.min(PIECE_GROWTH_BYTES / (growth - 1));
+        }
+        self.hub.receive(want, until).await
+    }
+
+    pub fn encode(
+        self: &Arc<Self>,
+        batch: Option<Batch>,
+        lease: Duration,
+        refused: Option<&str>,
+    ) -> Encoded {
+        let (piece, done) = self.codec.encode(batch.as_ref(), lease, refused);
+        if let Some(batch) = &batch {
+            self.count(batch);
+        }
+        if let Some(batch) = batch.as_ref().filter(|_| self.codec.uses_schemas()) {
+            let sizes = batch.records[..done].iter().map(|it| it.record.size());
+            let grown = piece.len().saturating_sub(Codec::envelope_bytes(done));
+            (self.growth).store(grown / sizes.sum::<usize>(), Ordering::Relaxed);
+        }
+        let unfinished = batch.filter(|batch| done < batch.records.len());
+        Encoded {
+            piece: Some(piece.into()),
+            rest: unfinished.map(|batch| (self.clone(), batch, done)),
         }
     }
 
-    /// The body of a reply or a push. Records that it has no room for go back, at no cost.
-    pub fn encode(&self, batch: Option<&Batch>, lease: Duration, refused: Option<&str>) -> Vec<u8> {
-        let (body, sent) = self.codec.encode(batch, lease, refused);
-        if let Some(batch) = batch {
-            self.count(batch, sent);
-            if sent < batch.records.len() {
-                self.hub.with(|engine, _| {
-                    for index in sent..batch.records.len() {
-                        engine.recall(batch.receipt.for_record(index as u32));
-                    }
-                });
-            }
-        }
-        body
-    }
-
-    /// Why the registry is holding records back, if it is.
-    pub fn outage(&self) -> Option<Reason> {
-        lock(&self.outage).clone()
-    }
-
-    /// Fetches the batch's schemas, and says whether it is still ours to send. The app's lease
-    /// starts when they are here.
-    async fn prepare(&self, batch: &Batch, lease: Duration) -> Result<bool, String> {
-        let mut fetch = pin!(self.codec.prepare(batch));
-        tokio::select! {
-            biased;
-            cached = &mut fetch => return cached.map(|()| true),
-            () = ready(()) => {}
-        }
-        let renew = |lease| {
-            self.hub.with(|engine, now| {
-                engine.is_lease_open(batch.receipt)
-                    && engine
-                        .handle_extend(now, &[batch.receipt], lease)
-                        .is_empty()
-            })
+    pub async fn fetch_schema(&self, id: u32) -> Result<(), Reason> {
+        let outage = match self.codec.fetch_schema(id).await {
+            Ok(()) => return Ok(()),
+            Err(outage) => outage,
         };
-        renew(LEASE_WHILE_FETCHING);
-        fetch.await?;
-        Ok(renew(lease))
-    }
-
-    fn note_outage(&self, reason: String) {
-        self.metrics
-            .schema_registry_failures_total
+        (self.metrics.schema_registry_failures_total)
             .with_label_values(UNLABELLED)
             .inc();
         if self.outage_log.allows() {
-            tracing::warn!(
-                ?reason,
-                "holding records back until their schemas can be fetched"
-            );
+            let message = "holding records back until their schema can be fetched";
+            tracing::warn!(schema_id = id, reason = ?outage, "{message}");
         }
-        *lock(&self.outage) = Some(reason.into());
+        Err(outage.into())
     }
 
-    fn count(&self, batch: &Batch, mut sent: usize) {
+    fn count(&self, batch: &Batch) {
         for same_topic in batch
             .partitions
             .chunk_by(|(a, _), (b, _)| a.topic == b.topic)
         {
             let count: usize = same_topic.iter().map(|(_, count)| count).sum();
-            let count = count.min(sent);
-            sent -= count;
             let topic = &*same_topic[0].0.topic;
             self.metrics
                 .records_delivered_total
@@ -142,16 +110,31 @@ impl Lender {
     }
 }
 
-/// Takes a batch back unless it is sent, as when the caller hangs up during a schema's fetch.
-struct Unsent<'a> {
-    hub: &'a Hub,
-    receipt: Option<Receipt>,
-}
+impl Body for Encoded {
+    type Data = Bytes;
+    type Error = Infallible;
 
-impl Drop for Unsent<'_> {
-    fn drop(&mut self) {
-        if let Some(receipt) = self.receipt {
-            self.hub.with(|engine, _| engine.recall(receipt));
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        let piece = self.piece.take().or_else(|| {
+            let (lender, batch, done) = self.rest.take()?;
+            let (piece, done) = lender.codec.encode_from(&batch, done);
+            self.rest = (done < batch.records.len()).then_some((lender, batch, done));
+            Some(piece.into())
+        });
+        Poll::Ready(piece.map(|piece| Ok(Frame::data(piece))))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.piece.is_none() && self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self.rest {
+            None => SizeHint::with_exact(self.piece.as_ref().map_or(0, Bytes::len) as u64),
+            Some(_) => SizeHint::new(),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! Imports point one way, and modules of one layer do not import each other:
 //!
 //! ```text
-//! cli > sidecar > admin, api, letters, pod, push > kafka, lender, server
+//! cli > sidecar > admin, api, errands, pod, push > kafka, lender, server
 //!     > codec, hub, metrics > config > group > engine
 //!     > record, secret, subscription, throttle
 //! ```
@@ -15,11 +15,11 @@ pub mod cli;
 pub mod codec;
 pub mod config;
 pub mod engine;
+mod errands;
 pub mod group;
 mod hub;
 mod kafka;
 mod lender;
-mod letters;
 pub mod metrics;
 mod pod;
 mod push;

@@ -8,7 +8,7 @@ use prometheus::{
     GaugeVec, HistogramOpts, HistogramVec, IntCounterVec, Opts, Registry, TextEncoder,
 };
 
-use crate::engine::{ObstacleKind, Snapshot};
+use crate::engine::{ObstacleKind, PartitionSnapshot, Snapshot};
 use crate::group::Loss;
 use crate::record::PartitionId;
 
@@ -62,6 +62,7 @@ metrics! {
     commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error, or abandoned if the client closed first.",
     commit_duration_seconds: HistogramVec [] "From sending a commit to its result.",
     uncommitted_age_seconds: GaugeVec [] "How long the oldest settled record has waited for a commit.",
+    snapshots_total: IntCounterVec ["outcome"] "Snapshots for commit.overflow_topic: written, failed to be written, or lost, which repeats records.",
     offset_resets_total: IntCounterVec ["topic"] "Times that reading resumed elsewhere: after retention, a truncation or a recreated topic.",
     fetch_errors_total: IntCounterVec ["reason"] "Tries to fetch that failed: damaged, unreadable, batch_too_large, fetch_failing, or timed_out for a connection that fell silent.",
     records_delivered_total: IntCounterVec ["topic"] "Deliveries to the app, repeats included.",
@@ -69,13 +70,18 @@ metrics! {
     records_retried_total: IntCounterVec ["topic", "cause"] "Records that went back: nack, expired or unavailable.",
     records_dead_lettered_total: IntCounterVec ["topic"] "Records confirmed written to the dead-letter topic.",
     records_produced_total: IntCounterVec [] "Records that the app produced and the broker confirmed.",
+    records_reread_total: IntCounterVec ["topic"] "Records fetched again for parked lanes, those of other lanes in between included.",
+    lanes_parked: GaugeVec [] "Lanes with records whose bytes have been dropped, to be fetched again.",
     records_leased: GaugeVec [] "Records on lease now.",
     receipts_refused_total: IntCounterVec ["reason"] "Answers refused: stale, expired or out_of_order.",
     dead_letter_failures_total: IntCounterVec [] "Failed writes to the dead-letter topic.",
     dead_letters_withheld: GaugeVec [] "Exhausted records that keep retrying because the dead-letter budget is empty.",
-    schema_registry_failures_total: IntCounterVec [] "Times that a batch was held back because the registry did not answer.",
+    schema_registry_failures_total: IntCounterVec [] "Tries to fetch a schema that the registry did not answer.",
     buffer_bytes: GaugeVec [] "What unsettled records take of delivery.buffer.",
     partition_lag: GaugeVec ["topic", "partition"] "Offsets from the group's commit to the end of the log.",
+    partition_backlog: GaugeVec ["topic", "partition"] "Records that are not settled. Each offset that has not been read counts as one.",
+    partition_held_up: GaugeVec ["topic", "partition"] "The part of the backlog whose lane's first record has gone back, or waits for its schema or its dead letter. More workers would not move it.",
+    partition_retention_used: GaugeVec ["topic", "partition"] "How far the oldest unsettled record is on its way to being deleted, from 0 to 1.",
     partition_limited: GaugeVec ["topic", "partition", "code"] "1 while something holds the partition back, with the code that status gives.",
     oldest_unsettled_age_seconds: GaugeVec ["topic", "partition"] "Time since the record that holds the commit point was read; 0 if there is none.",
     http_requests_total: IntCounterVec ["route", "status"] "Requests to the app API.",
@@ -113,6 +119,7 @@ impl Metrics {
             (&metrics.fetch_errors_total, &ObstacleKind::FAULTS),
             (&metrics.fetch_errors_total, &["timed_out"]),
             (&metrics.commit_failures_total, &commit_errors),
+            (&metrics.snapshots_total, &["written", "failed", "lost"]),
         ] {
             values
                 .iter()
@@ -138,6 +145,10 @@ impl Metrics {
         self.fetch_errors_total.with_label_values(&[reason]).inc();
     }
 
+    pub fn count_snapshot(&self, outcome: &str) {
+        self.snapshots_total.with_label_values(&[outcome]).inc();
+    }
+
     /// The text format. `member` has the values of `member_info`'s labels.
     pub fn render(&self, snapshot: &Snapshot, member: [&str; 4]) -> String {
         let partitions = &snapshot.partitions;
@@ -151,6 +162,10 @@ impl Metrics {
                 &self.records_leased,
                 partitions.iter().map(|p| p.leased).sum(),
             ),
+            (
+                &self.lanes_parked,
+                partitions.iter().map(|p| p.parked_lanes).sum(),
+            ),
             (&self.dead_letters_withheld, snapshot.withheld),
             (&self.buffer_bytes, snapshot.buffer_bytes),
         ] {
@@ -162,29 +177,8 @@ impl Metrics {
             .set(uncommitted_age);
 
         self.member_info.reset();
-        self.partition_lag.reset();
-        self.partition_limited.reset();
-        self.oldest_unsettled_age_seconds.reset();
         self.member_info.with_label_values(&member).set(1.0);
-        for partition in partitions {
-            let labels = [&*partition.id.topic, &partition.id.number.to_string()];
-            if let Some(lag) = partition.lag {
-                self.partition_lag
-                    .with_label_values(&labels)
-                    .set(lag as f64);
-            }
-            if let Some(limit) = &partition.limit {
-                let labels = [labels[0], labels[1], limit.name()];
-                self.partition_limited.with_label_values(&labels).set(1.0);
-            }
-            let age = partition
-                .oldest
-                .as_ref()
-                .map_or(0.0, |oldest| oldest.age.as_secs_f64());
-            self.oldest_unsettled_age_seconds
-                .with_label_values(&labels)
-                .set(age);
-        }
+        self.set_partitions(partitions);
         snapshot
             .topics
             .iter()
@@ -197,9 +191,35 @@ impl Metrics {
             .expect("gathered families are valid")
     }
 
+    fn set_partitions(&self, partitions: &[PartitionSnapshot]) {
+        type Value = fn(&PartitionSnapshot) -> Option<f64>;
+        let gauges: [(&GaugeVec, Value); 5] = [
+            (&self.partition_lag, |p| p.lag.map(|lag| lag as f64)),
+            (&self.partition_backlog, |p| p.backlog.map(|it| it as f64)),
+            (&self.partition_held_up, |p| Some(p.held_up as f64)),
+            (&self.partition_retention_used, |p| Some(p.retention_used)),
+            (&self.oldest_unsettled_age_seconds, |p| {
+                Some(p.lanes.first().map_or(0.0, |lane| lane.age.as_secs_f64()))
+            }),
+        ];
+        gauges.iter().for_each(|(gauge, _)| gauge.reset());
+        self.partition_limited.reset();
+        for partition in partitions {
+            let labels = [&*partition.id.topic, &partition.id.number.to_string()];
+            for (gauge, value) in gauges {
+                value(partition).inspect(|&value| gauge.with_label_values(&labels).set(value));
+            }
+            if let Some(limit) = &partition.limit {
+                let labels = [labels[0], labels[1], limit.name()];
+                self.partition_limited.with_label_values(&labels).set(1.0);
+            }
+        }
+    }
+
     fn set_topic(&self, topic: &str, counts: &crate::engine::TopicCounts) {
         raise(&self.records_delivered_total, &[topic], 0);
         raise(&self.offset_resets_total, &[topic], 0);
+        raise(&self.records_reread_total, &[topic], counts.reread);
         raise(&self.records_acked_total, &[topic], counts.acked);
         raise(
             &self.records_dead_lettered_total,

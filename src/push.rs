@@ -1,11 +1,10 @@
 //! Push delivery: workers that receive a batch, POST it to the app, and answer for it.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use axum::http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Uri, header};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -13,13 +12,12 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use secrecy::ExposeSecret;
 
 use crate::config::{Config, PushAck};
-use crate::engine::{Answer, Batch, Want};
-use crate::hub::{Hub, lock};
-use crate::lender::{DEFAULT_MAX_BYTES, Lender};
+use crate::engine::{Answer, Batch, Decline, DeclineKind, Receipt, Want};
+use crate::hub::Hub;
+use crate::lender::{DEFAULT_MAX_BYTES, Encoded, Lender};
 use crate::secret::TokenFile;
 
-const BACKOFF_MIN: Duration = Duration::from_millis(100);
-const BACKOFF_MAX: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_AFTER_MAX: Duration = Duration::from_secs(3600);
 /// The status is the answer, so a body that takes longer costs only its connection.
 const REPLY_BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -33,11 +31,9 @@ pub struct Push {
     hub: Arc<Hub>,
     lender: Arc<Lender>,
     /// Follows no redirect and knows no proxy.
-    client: Client<HttpConnector, Full<Bytes>>,
+    client: Client<HttpConnector, Encoded>,
     headers: HeaderMap,
     token: Option<TokenFile>,
-    /// While the app is unavailable: the current back-off, and when it ends.
-    outage: Mutex<Option<(Duration, Instant)>>,
 }
 
 /// What came of a POST.
@@ -58,7 +54,7 @@ impl Push {
         let mut connector = HttpConnector::new();
         connector.set_nodelay(true);
         // Within the lease, so that an unreachable app is never taken for a slow record.
-        connector.set_connect_timeout(Some(BACKOFF_MAX.min(config.delivery.lease / 2)));
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT.min(config.delivery.lease / 2)));
         let mut client = Client::builder(TokioExecutor::new());
         client
             .pool_timer(TokioTimer::new())
@@ -74,7 +70,7 @@ impl Push {
             .map(TokenFile::open)
             .transpose()?;
 
-        let (client, outage) = (client.build(connector), Mutex::new(None));
+        let client = client.build(connector);
         let push = Arc::new(Self {
             url,
             config,
@@ -83,7 +79,6 @@ impl Push {
             client,
             headers,
             token,
-            outage,
         });
         (0..push.config.push.concurrency).for_each(|_| _ = tokio::spawn(push.clone().work()));
         Ok(())
@@ -96,33 +91,27 @@ impl Push {
             max_per_lane: self.config.delivery.max_per_lane,
             max_bytes: DEFAULT_MAX_BYTES,
             lease: self.config.delivery.lease,
+            is_push: true,
         };
         while let Ok(batch) = self
             .lender
             .receive(want, Instant::now() + RETRY_AFTER_MAX)
             .await
         {
-            match (batch, self.backoff_end()) {
-                // This worker was already waiting when the back-off began.
-                (Some(batch), Some(_)) => self.hub.with(|engine, _| engine.recall(batch.receipt)),
-                (Some(batch), None) => self.deliver(batch).await,
-                (None, _) => {}
-            }
-            while let Some(end) = self.backoff_end() {
-                tokio::time::sleep_until(end.into()).await;
+            if let Some(batch) = batch {
+                self.deliver(batch).await;
             }
         }
     }
 
     async fn deliver(&self, batch: Batch) {
-        let (receipt, request) = (batch.receipt, self.request(&batch));
-        drop(batch);
+        let (receipt, request) = (batch.receipt, self.request(batch));
         // With no reply in time, the lease expires by itself, unless the app has extended it.
         let post = tokio::time::timeout(self.config.delivery.lease, self.post(request));
         let Ok((outcome, body)) = post.await else {
             return self.hub.lease_ended(receipt).await;
         };
-        let answer = self.answer_for(outcome);
+        let answer = self.answer_for(receipt, outcome);
         if let Some(answer) = &answer {
             self.hub.answer(&[receipt], answer);
         }
@@ -136,15 +125,8 @@ impl Push {
         }
     }
 
-    fn request(&self, batch: &Batch) -> Request<Full<Bytes>> {
-        let body = self
-            .lender
-            .encode(Some(batch), self.config.delivery.lease, None);
-        let mut request = Request::new(Full::new(body.into()));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = self.url.clone();
-        let headers = request.headers_mut();
-        headers.clone_from(&self.headers);
+    fn request(&self, batch: Batch) -> Request<Encoded> {
+        let mut headers = self.headers.clone();
         let bearer = self
             .token
             .as_ref()
@@ -166,10 +148,17 @@ impl Push {
         {
             headers.insert("traceparent", value);
         }
+        let mut request = Request::new(self.lender.encode(
+            Some(batch),
+            self.config.delivery.lease,
+            None,
+        ));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.url.clone());
+        *request.headers_mut() = headers;
         request
     }
 
-    async fn post(&self, request: Request<Full<Bytes>>) -> (Outcome, Option<Incoming>) {
+    async fn post(&self, request: Request<Encoded>) -> (Outcome, Option<Incoming>) {
         match self.client.request(request).await {
             Ok(response) => {
                 let (head, body) = response.into_parts();
@@ -191,81 +180,43 @@ impl Push {
     }
 
     /// `None` if the app will answer through the API.
-    fn answer_for(&self, outcome: Outcome) -> Option<Answer> {
+    fn answer_for(&self, receipt: Receipt, outcome: Outcome) -> Option<Answer> {
+        let decline = |kind, retry_after, reason: String| {
+            Answer::Declined(Decline {
+                kind,
+                retry_after,
+                reason: reason.into(),
+            })
+        };
+        let nack = |reason: String| Answer::Nack {
+            delay: None,
+            reason: Some(reason.into()),
+            unavailable: false,
+        };
         let (status, retry_after) = match outcome {
+            Outcome::Answered(status, _) if status.is_success() => {
+                self.hub
+                    .with(|engine, now| engine.handle_push_taken(now, receipt));
+                return (self.config.push.ack == PushAck::Response).then_some(Answer::Ack);
+            }
             Outcome::Answered(status, retry_after) => (status, retry_after),
             Outcome::Unreachable(cause) => {
-                return Some(self.back_off(format!("cannot connect: {cause}"), None));
+                let reason = format!("cannot connect: {cause}");
+                return Some(decline(DeclineKind::Unreachable, None, reason));
             }
-            Outcome::Broken(cause) => {
-                let reason = Some(format!("the push failed: {cause}").into());
-                return Some(Answer::Nack {
-                    delay: None,
-                    reason,
-                    unavailable: false,
-                });
-            }
+            Outcome::Broken(cause) => return Some(nack(format!("the push failed: {cause}"))),
         };
-        let reason = || format!("the app answered {status}");
-        let rejects = self.config.push.reject_statuses.contains(&status);
-        if !rejects
-            && matches!(
-                status.as_u16(),
-                300..=399 | 401 | 403 | 404 | 429 | 502 | 503
-            )
-        {
-            return Some(self.back_off(reason(), retry_after));
-        }
-        if lock(&self.outage)
-            .take_if(|(_, end)| *end <= Instant::now())
-            .is_some()
-        {
-            tracing::info!("the app takes pushes again");
-        }
-        if status.is_success() {
-            (self.config.push.ack == PushAck::Response).then_some(Answer::Ack)
-        } else if rejects {
-            Some(Answer::Reject {
-                reason: Some(reason().into()),
-            })
-        } else {
-            Some(Answer::Nack {
-                delay: None,
-                reason: Some(reason().into()),
-                unavailable: false,
-            })
-        }
-    }
-
-    /// Makes every worker wait. The records come back as that wait ends, at no cost to them.
-    fn back_off(&self, reason: String, retry_after: Option<Duration>) -> Answer {
-        let now = Instant::now();
-        let mut outage = lock(&self.outage);
-        let (backoff, end) = match *outage {
-            // Pushes that were in flight together fail together, and count once.
-            Some((backoff, end)) if end > now => (backoff, end),
-            Some((backoff, _)) => (
-                BACKOFF_MAX.min(backoff * 2),
-                now + BACKOFF_MAX.min(backoff * 2),
-            ),
-            None => {
-                tracing::warn!(reason, "the app does not take pushes; backing off");
-                (BACKOFF_MIN, now + BACKOFF_MIN)
+        let reason = format!("the app answered {status}");
+        Some(match status.as_u16() {
+            _ if self.config.push.reject_statuses.contains(&status) => Answer::Reject {
+                reason: Some(reason.into()),
+            },
+            429 | 503 => decline(DeclineKind::Busy, retry_after, reason),
+            300..=399 | 401 | 403 | 404 | 502 => {
+                decline(DeclineKind::Doubtful, retry_after, reason)
             }
-        };
-        let end = end.max(now + retry_after.unwrap_or_default());
-        *outage = Some((backoff, end));
-        Answer::Nack {
-            delay: Some(end - now),
-            reason: Some(reason.into()),
-            unavailable: true,
-        }
-    }
-
-    fn backoff_end(&self) -> Option<Instant> {
-        lock(&self.outage)
-            .map(|(_, end)| end)
-            .filter(|&end| end > Instant::now())
+            _ => nack(reason),
+        })
     }
 }
 

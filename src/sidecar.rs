@@ -12,12 +12,12 @@ use crate::api::{self, Api};
 use crate::config::{Config, Listen};
 use crate::group::Stop;
 use crate::hub::Hub;
-use crate::kafka::{self, DeadLetters, Member, Operator, Producer, Security};
+use crate::kafka::{self, DeadLetters, Member, Operator, Producer, Security, Snapshots};
 use crate::lender::Lender;
 use crate::metrics::Metrics;
 use crate::push::Push;
 use crate::server::Listener;
-use crate::{letters, pod};
+use crate::{codec, errands, pod};
 
 /// From the end of the drain to giving up on the broker. The promise to users is 8 s.
 const COMMIT_AND_LEAVE: Duration = Duration::from_secs(7);
@@ -34,7 +34,7 @@ pub async fn run(
         interrupt: signal(SignalKind::interrupt())?,
     };
     let config = Arc::new(config);
-    let hub = Arc::new(Hub::new(&config));
+    let hub = Arc::new(Hub::new(&config, codec::schemas_of(&config)));
     let metrics = Arc::new(Metrics::new(config.kafka.topics.names()));
     let lender = Arc::new(Lender::new(&config, hub.clone(), metrics.clone())?);
     let security = Security::start(config.clone())?;
@@ -45,7 +45,7 @@ pub async fn run(
     // Bind before joining: a second copy started by mistake must fail before it fences the first.
     let (api_listener, api_address) = Listener::bind("api", &config.api.listen)?;
     let (admin_listener, admin_address) = Listener::bind("admin", &config.admin_listen)?;
-    kafka::spawn_feed(&config, hub.clone(), metrics.clone(), security.clone())?;
+    kafka::spawn_feeds(&config, hub.clone(), metrics.clone(), security.clone())?;
     let member = Member::spawn(
         config.clone(),
         hub.clone(),
@@ -53,12 +53,9 @@ pub async fn run(
         security.clone(),
     )?;
 
-    let dead_letters = Arc::new(DeadLetters::new(
-        config.clone(),
-        metrics.clone(),
-        security.clone(),
-    ));
-    tokio::spawn(letters::write_for_ever(hub.clone(), dead_letters.clone()));
+    let letters = DeadLetters::new(config.clone(), metrics.clone(), security.clone());
+    let snapshots = Snapshots::new(config.clone(), metrics.clone(), security.clone());
+    errands::spawn(&hub, letters, snapshots, lender.clone());
     Push::spawn(config.clone(), hub.clone(), lender.clone())?;
     let admin = admin::router(Admin {
         config: config.clone(),
@@ -76,7 +73,6 @@ pub async fn run(
         member: member.clone(),
         metrics,
         lender,
-        dead_letters,
     })?;
     on_listening(&api_address, &admin_address);
 

@@ -7,7 +7,7 @@ const LAYERS: &[&[&str]] = &[
     &["main", "lib"],
     &["cli"],
     &["sidecar"],
-    &["admin", "api", "letters", "pod", "push"],
+    &["admin", "api", "errands", "pod", "push"],
     &["kafka", "lender", "server"],
     &["codec", "hub", "metrics"],
     &["config"],
@@ -18,12 +18,24 @@ const LAYERS: &[&[&str]] = &[
 
 /// The same, among the parts of `kafka`.
 const KAFKA_LAYERS: &[&[&str]] = &[
-    &["operator"],
-    &["embedded", "fetch", "inspect", "member", "produce"],
+    &["member", "operator"],
+    &["embedded", "fetch", "inspect", "produce"],
     &["lookup"],
     &["security"],
     &["client"],
     &["ffi"],
+];
+
+/// And among those of `engine`.
+const ENGINE_LAYERS: &[&[&str]] = &[
+    &["calls"],
+    &["commits", "flow", "schedule"],
+    &["partition"],
+    &["store"],
+    &["policy"],
+    &["progress"],
+    &["settings"],
+    &["ids"],
 ];
 
 struct File {
@@ -80,27 +92,32 @@ fn imports_point_one_way() {
 
 #[test]
 fn imports_within_kafka_point_one_way() {
+    check_parts("kafka", KAFKA_LAYERS);
+}
+
+#[test]
+fn imports_within_the_engine_point_one_way() {
+    check_parts("engine", ENGINE_LAYERS);
+}
+
+fn check_parts(module: &str, layers: &[&[&str]]) {
     for file in sources() {
         let Some(part) = file
             .path
-            .strip_prefix("kafka")
+            .strip_prefix(module)
             .ok()
             .and_then(|it| it.iter().next())
         else {
             continue;
         };
         let is_root = file.path.iter().count() == 2;
-        let parent = if is_root {
-            "(?:crate::kafka|super)"
-        } else {
-            "(?:crate::kafka|super::super)"
-        };
+        let parent = if is_root { "super" } else { "super::super" };
+        let parent = format!("(?:crate::{module}|{parent})");
         let paths = regex_lite::Regex::new(&format!(r"{parent}::(\w+|\{{[\w, ]+\}})")).unwrap();
         let part = Path::new(part).file_stem().unwrap().to_str().unwrap();
         for path in paths.captures_iter(&file.code) {
             for imported in path[1].trim_matches(['{', '}']).split(", ") {
-                let is_allowed =
-                    imported == part || layer(KAFKA_LAYERS, imported) > layer(KAFKA_LAYERS, part);
+                let is_allowed = imported == part || layer(layers, imported) > layer(layers, part);
                 assert!(is_allowed, "{:?} imports {imported}", file.path);
             }
         }

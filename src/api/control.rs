@@ -1,5 +1,7 @@
 //! The operator's calls: pause, resume, seek, skip and leave.
 
+use std::time::Duration;
+
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
@@ -16,6 +18,9 @@ use crate::group::LeaveError;
 use crate::hub::CommitWatch;
 use crate::kafka::{OperatorError, Seek, SeekTarget};
 use crate::record::PartitionId;
+
+/// The producer gives up on a write a little sooner.
+const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(16);
 
 /// Neither field means everything, later assignments too. `partition` needs `topic`.
 #[derive(Deserialize, ToSchema)]
@@ -174,30 +179,15 @@ pub async fn skip(
             resumed_at: Some(resumed_at),
         }));
     }
-    let letter = api.hub.with(|engine, _| engine.find_to_skip(&id, offset));
-    let letter = letter.map_err(refuse)?;
-    let dead_lettered = match api.config.dead_letter.topic {
-        None => false,
-        Some(_) => match api.dead_letters.write(&letter).await {
-            Ok(()) => true,
-            Err(_) if request.discard == Some(true) => false,
-            Err(cause) => {
-                return Err(ApiError::new(
-                    Code::DeadLetterFailed,
-                    format!(
-                        "{cause}; or skip it all the same with --discard (`\"discard\": true`)"
-                    ),
-                ));
-            }
-        },
-    };
-    tracing::warn!(partition = %id, offset, dead_lettered, "an operator skipped a record");
-    let id = api
+    let discard = request.discard == Some(true);
+    let watch = api
         .hub
-        .with(|engine, now| engine.handle_skip(now, letter.ticket, dead_lettered));
-    CommitWatch::new(&api.hub, id)
-        .stored_within(COMMIT_TIMEOUT)
-        .await?;
+        .with(|engine, now| engine.handle_skip(now, &id, offset, discard));
+    let watch = CommitWatch::new(&api.hub, watch.map_err(refuse)?);
+    tracing::warn!(partition = %id, offset, "an operator is skipping a record");
+    let writing = DEAD_LETTER_TIMEOUT * api.config.dead_letter.topic.is_some().into();
+    watch.stored_within(writing + COMMIT_TIMEOUT).await?;
+    let dead_lettered = watch.is_dead_lettered();
     Ok(Json(Skipped {
         dead_lettered,
         resumed_at: None,
@@ -268,7 +258,7 @@ fn set_paused(api: &Api, scope: &Scope, paused: bool) -> Result<Json<Paused>, Ap
     }
     let now_paused = api
         .hub
-        .with(|engine, _| engine.set_paused(topic.map(|t| (t, partition)), paused));
+        .with(|engine, now| engine.set_paused(now, topic.map(|t| (t, partition)), paused));
     tracing::info!(
         topic,
         partition,

@@ -119,6 +119,10 @@ impl From<NotStored> for ApiError {
                 Code::Refused,
                 "the partition moved before the commit; its records may come again",
             ),
+            NotStored::DeadLetterFailed(cause) => Self::new(
+                Code::DeadLetterFailed,
+                format!("{cause}; or skip it all the same with --discard (`\"discard\": true`)"),
+            ),
             NotStored::CommitFailed(cause) => Self::new(
                 Code::CommitFailed,
                 format!(

@@ -121,6 +121,7 @@ pub async fn receive(
             .max_bytes
             .map_or(DEFAULT_MAX_BYTES, ByteCount::count),
         lease: request.lease_ms.map_or(delivery.lease, LeaseMs::millis),
+        is_push: false,
     };
     if want.min_records > want.max_records {
         return Err(bad_request("min_records is above max_records; lower it"));
@@ -134,15 +135,13 @@ pub async fn receive(
         Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
     };
     let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
-    let body = api
-        .lender
-        .encode(batch.as_ref(), want.lease, refused.as_deref());
+    let body = api.lender.encode(batch, want.lease, refused.as_deref());
     Ok((
         [(
             header::CONTENT_TYPE,
             HeaderValue::from_static("application/json"),
         )],
-        body,
+        axum::body::Body::new(body),
     ))
 }
 

@@ -85,6 +85,8 @@ pub struct Record {
     timestamp: i64,
     /// Counts this record's deliveries in this ownership.
     attempt: u32,
+    /// How often it has been charged with a failure, across restarts and moves.
+    failures: u32,
     /// In `delivery.key_format`. Null is Kafka's null.
     key: serde_json::Value,
     #[schema(nullable = false)]

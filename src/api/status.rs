@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Shared;
-use crate::engine::{Limit, Obstacle, ObstacleKind, PartitionSnapshot};
+use crate::codec;
+use crate::engine::{LaneReport, Limit, Obstacle, ObstacleKind, PartitionSnapshot, Wait};
 use crate::record::PartitionId;
 
 #[derive(Serialize, Deserialize, ToSchema)]
@@ -31,12 +32,19 @@ pub struct PartitionStatus {
     /// The end of the log, as of the last second.
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    /// Records that are not settled. Each offset that has not been read counts as one.
+    pub backlog: Option<u64>,
+    /// The part of the backlog whose lane's first record has gone back, or waits for its schema
+    /// or its dead letter.
+    pub held_up: u64,
     /// Unsettled records in the buffer.
     pub held: usize,
     pub leased: usize,
     pub paused: bool,
     pub limited_by: Option<LimitedBy>,
     pub oldest: Option<OldestRecord>,
+    /// The ten that have waited longest, oldest first.
+    pub lanes: Vec<LaneStatus>,
 }
 
 /// What keeps the partition from flowing, or from flowing faster.
@@ -60,17 +68,35 @@ pub struct OldestRecord {
     pub age_ms: u64,
 }
 
+/// A lane, by its first record.
+#[derive(Serialize, Deserialize, ToSchema)]
+pub struct LaneStatus {
+    /// As text, cut at 256 bytes. Null for a null key, and until a parked record has been looked up.
+    pub key: Option<String>,
+    /// `base64` if the key is not text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_encoding: Option<String>,
+    pub offset: i64,
+    /// How many unsettled records the lane has among those read.
+    pub records: u64,
+    /// `worker`, `answer`, `retry`, `dead_letter`, `schema` or `bytes`.
+    pub waits_for: String,
+    pub retry_in_ms: Option<u64>,
+    pub failures: u32,
+    pub reason: Option<String>,
+    pub age_ms: u64,
+    /// Some of its records' bytes have been dropped, and will be fetched again.
+    pub parked: bool,
+}
+
 /// Show the member and its partitions
 #[utoipa::path(get, path = "/v1/status", tag = "operations", responses(
     (status = 200, description = "The member's state, and each partition that it owns.", body = Status),
 ))]
 pub async fn status(State(api): Shared) -> Json<Status> {
     let snapshot = api.hub.with(|engine, now| engine.snapshot(now));
-    let (health, outage) = (api.hub.health(), api.lender.outage());
-    let partitions = snapshot
-        .partitions
-        .into_iter()
-        .map(|p| describe(p, outage.as_deref()));
+    let health = api.hub.health();
+    let partitions = snapshot.partitions.into_iter().map(describe);
     Json(Status {
         state: health.state.name().into(),
         reason: health.reason.as_deref().map(str::to_owned),
@@ -81,31 +107,52 @@ pub async fn status(State(api): Shared) -> Json<Status> {
     })
 }
 
-fn describe(partition: PartitionSnapshot, registry_outage: Option<&str>) -> PartitionStatus {
-    let limited_by = match registry_outage {
-        Some(outage) if partition.held > 0 && !partition.paused => Some(LimitedBy {
-            code: "schema_registry".into(),
-            message: outage.into(),
-            offset: None,
-        }),
-        _ => partition.limit.map(|limit| explain(&partition.id, &limit)),
-    };
+fn describe(partition: PartitionSnapshot) -> PartitionStatus {
+    let limited_by = partition.limit.map(|limit| explain(&partition.id, &limit));
     PartitionStatus {
         topic: partition.id.topic.to_string(),
         partition: partition.id.number,
         committed: partition.committed,
         end: partition.end,
         lag: partition.lag,
+        backlog: partition.backlog,
+        held_up: partition.held_up,
         held: partition.held,
         leased: partition.leased,
         paused: partition.paused,
         limited_by,
-        oldest: partition.oldest.map(|oldest| OldestRecord {
+        oldest: partition.lanes.first().map(|oldest| OldestRecord {
             offset: oldest.offset,
             attempts: oldest.attempts,
             reason: oldest.reason.as_deref().map(str::to_owned),
             age_ms: oldest.age.as_millis() as u64,
         }),
+        lanes: partition.lanes.iter().map(describe_lane).collect(),
+    }
+}
+
+fn describe_lane(lane: &LaneReport) -> LaneStatus {
+    let key = lane.record.as_ref().and_then(|record| record.parts().key);
+    let (key, is_base64) = key.map(codec::key_for_people).unzip();
+    let (waits_for, retry_in) = match lane.wait {
+        Wait::Worker => ("worker", None),
+        Wait::Answer => ("answer", None),
+        Wait::Retry(delay) => ("retry", Some(delay)),
+        Wait::DeadLetter => ("dead_letter", None),
+        Wait::Schema => ("schema", None),
+        Wait::Bytes => ("bytes", None),
+    };
+    LaneStatus {
+        key,
+        key_encoding: (is_base64 == Some(true)).then(|| "base64".into()),
+        offset: lane.offset,
+        records: lane.records,
+        waits_for: waits_for.into(),
+        retry_in_ms: retry_in.map(|delay| delay.as_millis() as u64),
+        failures: lane.failures,
+        reason: lane.reason.as_deref().map(str::to_owned),
+        age_ms: lane.age.as_millis() as u64,
+        parked: lane.is_parked,
     }
 }
 
@@ -115,20 +162,33 @@ fn explain(id: &PartitionId, limit: &Limit) -> LimitedBy {
         message: message.into(),
         offset,
     };
-    let message = match limit {
+    let message: &str = match limit {
         Limit::Fetch(obstacle) => {
             return limited_by(&explain_obstacle(id, obstacle), obstacle.kind.skippable());
         }
-        Limit::DeadLetterFailing(error) => error,
+        Limit::DeadLetterFailing(error)
+        | Limit::SchemaRegistry(error)
+        | Limit::OverflowFailing(error) => error,
+        Limit::AppDown(reason) => {
+            &format!("the app takes no pushes ({reason}); mend it, or push.url")
+        }
+        Limit::CrashLoop(deaths) => &format!(
+            "the partition's owner has died {deaths} times in a row, so each few records wait for a commit until the one at fault is found"
+        ),
+        Limit::Rereading => {
+            "the oldest records are parked, and wait to be fetched again; raise delivery.buffer if this lasts"
+        }
         Limit::Paused => "paused by an operator; `pillion resume` restarts it",
         Limit::Draining => "being given up; waiting for open leases",
         Limit::DeadLetterBudget => {
             "exhausted records keep retrying because the budget is empty; mend the app or raise dead_letter.burst"
         }
         Limit::MetadataFull => {
-            "the commit can hold no more acks past a gap; settle the oldest records, or `pillion skip` them"
+            "a commit can record no more waiting records; set commit.overflow_topic if it is unset, or settle the oldest"
         }
-        Limit::Retrying => "the oldest record is being retried; mend the app, or `pillion skip` it",
+        Limit::Retrying => {
+            "the oldest record is being retried, and other keys go on; mend the app, or `pillion skip` it"
+        }
         Limit::HotKey => "most records wait behind another of their lane; raise max_per_lane",
         Limit::Buffer => "the buffer is full of unsettled records; raise delivery.buffer",
         Limit::App => "records are ready and wait for the app; add workers or raise max_records",

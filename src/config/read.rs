@@ -26,9 +26,12 @@ impl Source {
             kafka: reader.kafka(check_property),
             member: reader.member(),
             delivery: reader.delivery(),
-            retry: Retry {
+            retry: RetrySettings {
                 min_delay: reader.duration("retry.min_delay", Duration::ZERO..=DELAY_MAX),
                 max_delay: reader.duration("retry.max_delay", Duration::ZERO..=DELAY_MAX),
+                delays: reader.list("retry.delays", |text| {
+                    values::duration(text, Duration::ZERO..=DELAY_MAX)
+                }),
             },
             dead_letter: DeadLetter {
                 topic: reader.text("dead_letter.topic"),
@@ -36,6 +39,9 @@ impl Source {
                 burst: reader.number("dead_letter.burst", 1_000_000_000) as u32,
             },
             commit_interval: reader.duration("commit.interval", MILLISECOND..=HOUR),
+            overflow_topic: reader.optional("commit.overflow_topic", |name| {
+                check_name(name).map(|()| name.to_owned())
+            }),
             api: reader.api(),
             admin_listen: reader.value("admin.listen", values::listen),
             push: reader.push(),

@@ -104,6 +104,11 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
     );
     check_sasl(config, is_set, mistakes);
     check_dead_letters(config, mistakes);
+    mistakes.require(
+        !(config.overflow_topic.as_ref()).is_some_and(|topic| kafka.topics.matches(topic)),
+        "commit.overflow_topic",
+        "is a topic that kafka.topics would consume; narrow the subscription, or name another topic",
+    );
 
     let in_order = config.retry.min_delay <= config.retry.max_delay;
     mistakes.require(

@@ -1,41 +1,38 @@
-//! How much to read, and which partitions not to fetch.
+//! How much the first reader may read, and which partitions it must not fetch.
 //!
 //! Half of the buffer is a pool for whichever partitions need it. Most of the rest is equal shares,
-//! which stuck partitions cannot take from the others. What is left is for those assigned later.
+//! which stuck partitions cannot take from the others. What is left is for those assigned later,
+//! and for records that are read again. When the pool runs out, lanes that wait are parked.
 //!
 //! Not reading costs nothing: librdkafka's queue fills and fetching stops. Pausing a partition
 //! throws away what librdkafka holds for it, so it is used only to let another partition through.
 
+mod demand;
+mod parking;
+mod passes;
+mod turns;
+
 use std::time::{Duration, Instant};
 
-use super::Engine;
-use super::buffer::{Buffer, RECORD_OVERHEAD_BYTES};
-use super::partition::Partition;
+pub(super) use self::demand::Demand;
+pub(super) use self::passes::Passes;
+use self::turns::Turns;
+use super::ids::{Index, PartitionIndex};
+use super::partition::{Partition, Partitions, Rules};
+use super::store::Class;
 use crate::record::PartitionId;
 
-/// Unlent records kept ready for a busy app: this many bytes or batches, whichever is more. More
-/// than that falls out of the processor's cache, and is slower.
-const READ_AHEAD_BYTES: usize = 2 << 20;
-const READ_AHEAD_BATCHES: usize = 2;
-/// A reader with no room is woken once this much has been lent or settled.
-const WAKE_READER_BYTES: usize = 256 << 10;
 /// A partition that settles nothing for this long is stuck.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
-/// The least time that partitions fetch for before they rest for the others.
-const TURN: Duration = Duration::from_millis(250);
-/// A pause wastes the fetch in flight, so with a slow broker a turn is this many fetches at least.
-const FETCHES_PER_TURN: u32 = 4;
-/// A turn also lasts this fraction of the buffer.
+/// Parking looks at every lane, so a try that frees little is not repeated sooner than this.
+const PARKING_REST: Duration = Duration::from_millis(100);
+/// A turn lasts this fraction of the buffer.
 const TURNS_PER_BUFFER: usize = 4;
-/// Partitions that get nothing in their turn, by either measure, are not waited for.
-const DRY_TURN: Duration = Duration::from_millis(750);
-const DRY_TURN_BYTES: usize = 16 << 20;
-const EXCUSED_FOR: Duration = Duration::from_secs(10);
 
-/// What the reader should do now.
+/// What a reader should do now.
 #[derive(Debug, Default)]
 pub struct Flow {
-    /// [`Engine::reads`] has changed. It already has the pauses below.
+    /// Its reads have changed. They already have the pauses below.
     pub have_reads_changed: bool,
     /// How many bytes to read. The record that crosses it is still taken.
     pub room: usize,
@@ -44,232 +41,258 @@ pub struct Flow {
     pub resume: Vec<PartitionId>,
 }
 
+/// How the buffer stands.
+#[derive(Clone, Copy)]
+pub(super) struct Budget {
+    /// What is left for records once the parked ones' bookkeeping is taken off.
+    bytes: usize,
+    /// Without what records on lease have grown by. They cannot be parked, so a stuck partition's
+    /// would otherwise come out of the others' shares.
+    held: usize,
+    /// Once that bookkeeping fills the buffer, a partition with this much of it reads no further.
+    parked_max: usize,
+}
+
+impl Budget {
+    pub fn of(buffer_bytes: usize, partitions: &Partitions) -> Self {
+        let parked: usize = partitions.iter().map(Partition::parked_bytes).sum();
+        let (left, least) = (buffer_bytes.saturating_sub(parked), buffer_bytes / 8);
+        let held = |p: &Partition| {
+            p.held_bytes()
+                .saturating_sub(p.lanes.tally().leased_trouble_bytes)
+        };
+        Self {
+            bytes: left.max(least),
+            held: partitions.iter().map(held).sum(),
+            parked_max: match left > least {
+                true => usize::MAX,
+                false => (buffer_bytes - least) / partitions.len().max(1),
+            },
+        }
+    }
+
+    fn free(self) -> usize {
+        self.bytes.saturating_sub(self.held)
+    }
+
+    fn pool(self) -> usize {
+        self.bytes / 2
+    }
+
+    fn share(self, partitions: &Partitions) -> usize {
+        self.pool() * 3 / 4 / partitions.len().max(1)
+    }
+
+    /// For records that are read again.
+    fn refill_pool(self) -> usize {
+        self.bytes / 4
+    }
+
+    /// What each parked lane may hold while it moves.
+    fn lane_bytes(self, partitions: &Partitions) -> usize {
+        let tails: usize = partitions.iter().map(|p| p.lanes.tally().tails).sum();
+        (self.refill_pool() / (tails + 2)).max(1)
+    }
+}
+
+pub(super) struct FirstReads {
+    /// By partition index.
+    fetching: Vec<Fetching>,
+    turns: Turns,
+    have_reads_changed: bool,
+    park_at: Instant,
+}
+
 /// One partition's part in flow control.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Fetching {
+struct Fetching {
     /// As the reader was last told.
-    pub paused: bool,
-    /// Stuck above its share with the pool used up.
-    pub crowding: bool,
-    /// It has been read from in this round.
-    fed: bool,
-    /// It has had its turn, and waits for the round to end.
-    resting: bool,
-    excused_until: Option<Instant>,
+    is_paused: bool,
+    /// Stuck above its share with the pool used up, or with too many parked records.
+    is_crowding: bool,
 }
 
-/// What the app's last receive says about how far to read.
-#[derive(Default)]
-pub(super) struct Demand {
-    /// How many records the last receive wanted, if it ran out of lanes.
-    wanted: usize,
-    /// What recent batches took of the buffer: the largest, fading.
-    batch_bytes: usize,
-    /// The last receive got nothing.
-    starved: bool,
-    /// The reader had no room, and has not been woken since.
-    reader_waits: bool,
-    freed_bytes: usize,
-    /// Nothing more can be read until something settles.
-    pub full: bool,
-}
-
-/// librdkafka restarts its rotation of partitions whenever its queue fills, so under a backlog the
-/// first few starve the rest. Those that have been fed therefore rest until all have been.
-pub(super) struct Turns {
-    began: Instant,
-    /// When a hungry partition was last fed, or the reader last had no room to feed one.
-    advanced_at: Instant,
-    bytes_since_advance: usize,
-    bytes_this_turn: usize,
-}
-
-impl Turns {
+impl FirstReads {
     pub fn new(now: Instant) -> Self {
         Self {
-            began: now,
-            advanced_at: now,
-            bytes_since_advance: 0,
-            bytes_this_turn: 0,
+            fetching: Vec::new(),
+            turns: Turns::new(now),
+            have_reads_changed: false,
+            park_at: now,
         }
     }
 
-    pub fn note_read(&mut self, now: Instant, partition: &mut Partition, bytes: usize) {
-        self.bytes_since_advance += bytes;
-        self.bytes_this_turn += bytes;
-        if !std::mem::replace(&mut partition.fetching.fed, true) {
-            partition.fetching.excused_until = None;
-            (self.advanced_at, self.bytes_since_advance) = (now, 0);
-        }
+    /// The partition has a new read, which is not paused.
+    pub fn note_assigned(&mut self, index: PartitionIndex) {
+        let len = self.fetching.len().max(index.to_usize() + 1);
+        self.fetching.resize(len, Fetching::default());
+        self.fetching[index.to_usize()] = Fetching::default();
+        self.turns.note_assigned(index);
     }
 
-    fn update(
+    /// The read of an ownership that has ended goes on for the next.
+    pub fn keep_pause(&mut self, index: PartitionIndex, is_paused: bool) {
+        self.fetching[index.to_usize()].is_paused = is_paused;
+    }
+
+    pub fn note_reads_changed(&mut self) {
+        self.have_reads_changed = true;
+    }
+
+    pub fn note_read(&mut self, now: Instant, index: PartitionIndex, bytes: usize) {
+        self.turns.note_read(now, index, bytes);
+    }
+
+    pub fn is_paused(&self, partition: &Partition) -> bool {
+        self.of(partition).is_paused
+    }
+
+    pub fn is_crowding(&self, partition: &Partition) -> bool {
+        self.of(partition).is_crowding
+    }
+
+    /// Parks lanes if their bytes are wanted for other records. True if it tried.
+    pub fn make_room(
         &mut self,
         now: Instant,
-        turn_bytes: usize,
-        round_trip: Duration,
-        partitions: &mut slab::Slab<Partition>,
-    ) {
-        let [turn, dry_turn] = [TURN, DRY_TURN].map(|time| time.max(FETCHES_PER_TURN * round_trip));
-        let is_hungry = |p: &Partition| {
-            let excused = p.fetching.excused_until.is_some_and(|until| now < until);
-            !p.fetching.fed && p.is_behind() && !p.is_held_back() && !excused
+        budget: Budget,
+        demand: &Demand,
+        partitions: &mut Partitions,
+        rules: &Rules,
+    ) -> bool {
+        let is_short = pooled(budget, partitions) >= budget.pool() * 7 / 8
+            || budget.free() <= budget.bytes / 8
+            || self.fetching.iter().any(|it| it.is_crowding);
+        let is_wanted = |p: &Partition| {
+            let has_records = p.reading.is_behind() || p.lanes.claim_from(i64::MIN).is_some();
+            has_records && !p.is_paused() && !p.is_draining()
         };
-        let any_hungry = partitions.iter().any(|(_, p)| is_hungry(p));
-        let is_dry = partitions.iter().any(|(_, p)| p.fetching.resting)
-            && (now >= self.advanced_at + dry_turn || self.bytes_since_advance > DRY_TURN_BYTES);
-        if !any_hungry || is_dry {
-            for (_, partition) in partitions {
-                if is_dry && is_hungry(partition) {
-                    partition.fetching.excused_until = Some(now + EXCUSED_FOR);
-                }
-                (partition.fetching.fed, partition.fetching.resting) = (false, false);
+        if now < self.park_at || !is_short || !partitions.iter().any(is_wanted) {
+            return false;
+        }
+        let is_app_short = demand.is_short(now);
+        let (freed, has_new_reads) = parking::park(now, budget, is_app_short, partitions, rules);
+        self.have_reads_changed |= has_new_reads;
+        if freed < budget.pool() / 8 {
+            self.park_at = now + PARKING_REST;
+        }
+        true
+    }
+
+    /// The reader has no room, so a partition that is not fed is not to blame.
+    pub fn note_no_room(&mut self, now: Instant) {
+        self.turns.note_no_room(now);
+    }
+
+    /// `round_trip` is how long the broker takes over a fetch.
+    pub fn poll(
+        &mut self,
+        (now, round_trip): (Instant, Duration),
+        budget: Budget,
+        demand: &mut Demand,
+        partitions: &Partitions,
+        rules: &Rules,
+    ) -> Flow {
+        let room = self.share_out(now, budget, demand, partitions, rules);
+        // An app that is short of lanes needs the other partitions sooner than it needs thrift.
+        let turn_bytes = match demand.wanted() {
+            0 => budget.bytes / TURNS_PER_BUFFER,
+            _ => 1,
+        };
+        let fetching = &self.fetching;
+        let is_held_back =
+            |p: &Partition| is_idle(p, rules) || fetching[p.ownership.index.to_usize()].is_crowding;
+        (self.turns).update((now, round_trip), turn_bytes, partitions, is_held_back);
+
+        let mut flow = Flow {
+            have_reads_changed: std::mem::take(&mut self.have_reads_changed),
+            ..Flow::default()
+        };
+        let (mut is_any_blocked, mut is_any_readable, mut unlent) = (false, false, 0);
+        for p in partitions.iter() {
+            let fetching = &mut self.fetching[p.ownership.index.to_usize()];
+            let is_held_back = is_idle(p, rules) || fetching.is_crowding;
+            let is_paused = is_held_back || self.turns.is_resting(p);
+            match (
+                std::mem::replace(&mut fetching.is_paused, is_paused),
+                is_paused,
+            ) {
+                (false, true) => flow.pause.push(p.id.clone()),
+                (true, false) => flow.resume.push(p.id.clone()),
+                _ => {}
             }
-            *self = Self::new(now);
-        } else if self.bytes_this_turn >= turn_bytes && now >= self.began + turn {
-            (self.began, self.bytes_this_turn) = (now, 0);
-            for (_, partition) in partitions {
-                // One that has caught up takes little, and its next record should not wait.
-                let rests = partition.fetching.fed && partition.is_behind();
-                // Only a new rest gives the hungry a new chance. Otherwise a trickle elsewhere
-                // would keep the round from ever running dry.
-                if !std::mem::replace(&mut partition.fetching.resting, rests) && rests {
-                    (self.advanced_at, self.bytes_since_advance) = (now, 0);
-                }
+            let is_full = p.full_for(now).is_some() || p.deaths.is_wary();
+            is_any_blocked |= fetching.is_crowding || (is_full && p.has_ready());
+            is_any_readable |= p.reading.is_behind() && !is_held_back && !is_full;
+            if !is_held_back && p.stuck_for(now) < STUCK_AFTER {
+                let tally = p.lanes.tally();
+                let moving = tally.bytes_of(Class::Moving) + p.queued_bytes();
+                unlent += moving.saturating_sub(tally.leased_bytes);
             }
         }
-    }
-}
-
-impl Partition {
-    fn is_held_back(&self) -> bool {
-        self.paused || self.draining || self.fetching.crowding
-    }
-
-    fn is_stuck(&self, now: Instant) -> bool {
-        self.held > 0 && now >= self.progressed_at + STUCK_AFTER
-    }
-}
-
-impl Buffer {
-    /// Notes bytes that were lent for the first time or settled, either of which may make room.
-    #[inline]
-    pub fn note_room(&mut self, bytes: usize) {
-        if self.demand.reader_waits {
-            self.demand.freed_bytes += bytes;
-            if self.demand.freed_bytes >= WAKE_READER_BYTES.min(self.settings.buffer_bytes / 16) {
-                self.demand.full = false;
-                self.wake_reader();
-            }
-        }
-    }
-
-    pub fn note_shortfall(&mut self, wanted: usize, starved: bool) {
-        if wanted > self.demand.wanted || (starved && !self.demand.starved) {
-            self.wake_reader();
-        }
-        (self.demand.wanted, self.demand.starved) = (wanted, starved);
-    }
-
-    pub fn note_batch(&mut self, records: usize, bytes: usize) {
-        let faded = self.demand.batch_bytes - self.demand.batch_bytes / 8;
-        self.demand.batch_bytes = faded.max(bytes + records * RECORD_OVERHEAD_BYTES);
-    }
-
-    fn wake_reader(&mut self) {
-        self.wakeups.reader |= std::mem::take(&mut self.demand.reader_waits);
+        flow.room = match flow.pause.is_empty() {
+            true => room.min(demand.read_ahead(budget.bytes, unlent, partitions.ready_lanes())),
+            false => room,
+        };
+        let is_full = room == 0 || (is_any_blocked && !is_any_readable);
+        demand.note_flow(is_full, flow.room == 0 || is_any_blocked);
+        flow
     }
 
     /// Decides which partitions are crowding the rest, and returns the room left in the pool.
-    fn share_out(&mut self, now: Instant, lease_bytes: usize) -> usize {
-        let pool = self.settings.buffer_bytes / 2;
-        let share = pool * 3 / 4 / self.partitions.len().max(1);
-        let (mut held, mut pooled, mut is_one_waiting) = (lease_bytes, 0, false);
-        for (_, p) in &self.partitions {
-            held += p.held_bytes;
-            pooled += p.held_bytes.saturating_sub(share);
-            is_one_waiting |= p.held_bytes <= share && p.is_behind() && !p.is_held_back();
-        }
-        let starved = self.demand.starved && self.ring.is_empty();
-        let mut blocked = false;
-        for (_, p) in &mut self.partitions {
-            if p.held_bytes <= share / 2 || pooled <= pool / 2 {
-                p.fetching.crowding = false;
-            } else if p.held_bytes > share && pooled >= pool {
-                p.fetching.crowding |= is_one_waiting && (starved || p.is_stuck(now));
-                blocked |= !p.is_held_back();
+    fn share_out(
+        &mut self,
+        now: Instant,
+        budget: Budget,
+        demand: &Demand,
+        partitions: &Partitions,
+        rules: &Rules,
+    ) -> usize {
+        let (pool, share) = (budget.pool(), budget.share(partitions));
+        let pooled = pooled(budget, partitions);
+        let is_one_waiting = partitions.iter().any(|p| {
+            let is_held_back = is_idle(p, rules) || self.is_crowding(p);
+            first_read_bytes(p) <= share && p.reading.is_behind() && !is_held_back
+        });
+        let is_starved = demand.is_starved() && partitions.ready_lanes() == 0;
+        let mut is_blocked = false;
+        for p in partitions.iter() {
+            let is_crowding = &mut self.fetching[p.ownership.index.to_usize()].is_crowding;
+            if p.parked_bytes() >= budget.parked_max {
+                *is_crowding = true;
+            } else if first_read_bytes(p) <= share / 2 || pooled <= pool / 2 {
+                *is_crowding = false;
+            } else if first_read_bytes(p) > share && pooled >= pool {
+                *is_crowding |= is_one_waiting && (is_starved || p.stuck_for(now) >= STUCK_AFTER);
+                is_blocked |= !*is_crowding && !is_idle(p, rules);
             }
         }
-        let room = self.settings.buffer_bytes.saturating_sub(held);
-        if blocked {
+        // Past the pool, small steps: whatever is read may all belong to a stuck partition.
+        let step = pool.saturating_sub(pooled).max(share / 8).max(1);
+        if is_blocked {
             0
         } else {
-            // Past the pool, small steps: whatever is read may all belong to a stuck partition.
-            room.min(pool.saturating_sub(pooled).max(share / 8).max(1))
+            budget.free().min(step)
         }
     }
 
-    /// How much more the app has use for.
-    fn read_ahead(&self, now: Instant) -> usize {
-        let ahead = READ_AHEAD_BYTES.max(READ_AHEAD_BATCHES * self.demand.batch_bytes);
-        let ahead = ahead.min(self.settings.buffer_bytes / 4);
-        if self.demand.wanted > 0 && self.ready_lanes() < self.demand.wanted {
-            return ahead;
-        }
-        let flowing = self
-            .partitions
-            .iter()
-            .filter(|(_, p)| !p.is_held_back() && !p.is_stuck(now));
-        ahead.saturating_sub(flowing.map(|(_, p)| p.unlent_bytes).sum())
+    fn of(&self, partition: &Partition) -> Fetching {
+        self.fetching[partition.ownership.index.to_usize()]
     }
 }
 
-impl Engine {
-    /// What to read and pause now. Poll again after reading, when woken, and ten times a second.
-    /// `round_trip` is how long the broker takes over a fetch.
-    pub fn poll_flow(&mut self, now: Instant, round_trip: Duration) -> Flow {
-        let buffer = &mut self.buffer;
-        let room = buffer.share_out(now, self.leases.open_bytes());
-        // An app that is short of lanes needs the other partitions sooner than it needs thrift.
-        let turn_bytes = match buffer.demand.wanted {
-            0 => buffer.settings.buffer_bytes / TURNS_PER_BUFFER,
-            _ => 1,
-        };
-        self.turns
-            .update(now, turn_bytes, round_trip, &mut buffer.partitions);
+/// Whether the partition has no use for more records, whatever the room.
+fn is_idle(partition: &Partition, rules: &Rules) -> bool {
+    partition.is_paused() || partition.is_draining() || partition.is_sated(rules.ordering)
+}
 
-        let mut flow = Flow {
-            have_reads_changed: std::mem::take(&mut buffer.have_reads_changed),
-            ..Flow::default()
-        };
-        let (mut any_crowding, mut any_to_read) = (false, false);
-        for (_, partition) in &mut buffer.partitions {
-            let paused = partition.is_held_back() || partition.fetching.resting;
-            if std::mem::replace(&mut partition.fetching.paused, paused) != paused {
-                let changes = if paused {
-                    &mut flow.pause
-                } else {
-                    &mut flow.resume
-                };
-                changes.push(partition.id.clone());
-            }
-            any_crowding |= partition.fetching.crowding;
-            any_to_read |= partition.is_behind() && !partition.is_held_back();
-        }
-        flow.room = if flow.pause.is_empty() {
-            room.min(buffer.read_ahead(now))
-        } else {
-            room
-        };
-        if flow.room == 0 {
-            self.turns.advanced_at = now;
-        }
+fn first_read_bytes(partition: &Partition) -> usize {
+    partition.held_bytes() - partition.lanes.tally().bytes_of(Class::Refilled)
+}
 
-        let full = room == 0 || (any_crowding && !any_to_read);
-        buffer.wakeups.receivers |= full && !buffer.demand.full;
-        buffer.demand.full = full;
-        buffer.demand.reader_waits = flow.room == 0 || any_crowding;
-        buffer.demand.freed_bytes = 0;
-        flow
-    }
+/// How much of the pool is in use.
+fn pooled(budget: Budget, partitions: &Partitions) -> usize {
+    let share = budget.share(partitions);
+    let above_share = |partition| first_read_bytes(partition).saturating_sub(share);
+    partitions.iter().map(above_share).sum()
 }

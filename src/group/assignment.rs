@@ -85,7 +85,7 @@ impl Assignment {
             .for_each(|id| _ = self.partitions.remove(id));
         let owned = turn.owned_among(&partitions);
         if !owned.is_empty() {
-            turn.engine.drain(&owned);
+            turn.engine.drain(turn.now, &owned);
             turn.notify(Notice::Revoking(owned));
         }
     }

@@ -17,7 +17,7 @@ pub(super) struct Handover {
 impl Handover {
     /// Whether the wait for these partitions' leases is over.
     pub fn drain(self, turn: &mut Turn, partitions: &[PartitionId]) -> bool {
-        turn.engine.drain(partitions);
+        turn.engine.drain(turn.now, partitions);
         turn.engine.is_drained(partitions) || turn.now >= self.drain_until
     }
 

@@ -14,7 +14,7 @@ pub(super) struct KnownTopics(BTreeMap<PartitionId, TopicId>);
 
 impl KnownTopics {
     pub fn note_assigned(&mut self, turn: &mut Turn, found: &Found) {
-        let topic_id = found.start.topic_id;
+        let topic_id = found.start.origin.topic;
         let before = self.0.insert(found.partition.clone(), topic_id);
         if found.had_stray_commit || before.is_some_and(|before| before.differs_from(topic_id)) {
             turn.notify(Notice::Recreated(found.partition.clone()));

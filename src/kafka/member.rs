@@ -7,6 +7,7 @@ mod driver;
 mod lookups;
 mod reporter;
 mod settings;
+mod snapshots;
 mod start_from;
 mod statistics;
 mod watcher;

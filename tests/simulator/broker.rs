@@ -1,14 +1,18 @@
 //! A model of one partition on the broker: its log, its leader epochs, and the group's commit.
 
 use fastrand::Rng;
-use pillion::engine::metadata::{self, Progress, TopicId};
-use pillion::engine::{Commit, Fetched, Start};
+use pillion::engine::metadata::{self, ClusterId, Metadata, Origin, TopicId};
+use pillion::engine::{Commit, Fetched, Head, HeadKind, KeyHash, Progress, Start};
 use pillion::group::Found;
 use pillion::record::{PartitionId, Position, Record};
 
 use crate::plan::Plan;
 
 pub const TOPIC_ID: TopicId = TopicId([7; 16]);
+pub const ORIGIN: Origin = Origin {
+    cluster: ClusterId(5),
+    topic: TOPIC_ID,
+};
 
 pub struct Log {
     pub id: PartitionId,
@@ -22,7 +26,12 @@ pub struct Log {
     appended: u32,
     /// Records have been taken away, so a reader may have to move.
     pub has_lost_records: bool,
+    /// Offsets have been given to other records.
+    pub was_cut: bool,
+    pub has_lost_snapshots: bool,
     pub commit: Option<Commit>,
+    /// Its records in the overflow topic, by offset, each with its key.
+    pub snapshots: Vec<(String, Vec<u8>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +45,17 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// What a lent record was made from, apart from its epoch.
+    pub fn of(offset: i64, record: &Record) -> Self {
+        let parts = record.parts();
+        Self {
+            serial: parts.timestamp as u32,
+            offset,
+            key: parts.key.map(|key| key[0]),
+            ..Self::default()
+        }
+    }
+
     pub fn fetch(self) -> Fetched {
         let (key, value) = (self.key.map(|key| [key]), vec![0; self.value_bytes]);
         let key = key.as_ref().map(|key| &key[..]);
@@ -44,7 +64,7 @@ impl Entry {
                 offset: self.offset,
                 leader_epoch: Some(self.epoch),
             },
-            record: Record::pack(&mut Vec::new(), self.offset, key, Some(&value), []),
+            record: Record::pack(&mut Vec::new(), self.serial.into(), key, Some(&value), []),
         }
     }
 }
@@ -61,7 +81,10 @@ impl Log {
             epochs: vec![start],
             appended: 0,
             has_lost_records: false,
+            was_cut: false,
+            has_lost_snapshots: false,
             commit: None,
+            snapshots: Vec::new(),
         }
     }
 
@@ -76,7 +99,11 @@ impl Log {
             serial: self.appended,
             offset: self.end,
             epoch: self.epoch(),
-            key: (rng.u8(..10) > 0).then(|| rng.u8(..plan.keys)),
+            key: match rng.u8(..10) {
+                0 => None,
+                _ if rng.u8(..100) < plan.hot_percent => Some(0),
+                _ => Some(rng.u8(..plan.keys)),
+            },
             value_bytes: rng.usize(..=largest),
         });
         self.end += 1 + i64::from(rng.u8(..6) == 0);
@@ -102,6 +129,7 @@ impl Log {
     /// A new leader, which has the log up to `end`.
     pub fn elect(&mut self, end: i64) {
         self.has_lost_records |= end < self.end;
+        self.was_cut |= end < self.end;
         self.entries.retain(|entry| entry.offset < end);
         self.end = end;
         self.epochs
@@ -115,7 +143,25 @@ impl Log {
         (self.start, self.has_lost_records) = (start, true);
     }
 
+    /// Removes the records below `end` that a later one of their key replaces.
+    pub fn compact(&mut self, end: i64) {
+        let all = self.entries.clone();
+        self.entries.retain(|entry| {
+            let is_later = |other: &Entry| other.key == entry.key && other.offset > entry.offset;
+            entry.offset >= end || entry.key.is_none() || !all.iter().any(is_later)
+        });
+    }
+
+    /// The overflow topic is compacted too, and at once.
+    pub fn write_snapshot(&mut self, key: String, bytes: Vec<u8>) -> (i32, i64) {
+        let replaced = self.snapshots.iter_mut().filter(|(other, _)| *other == key);
+        replaced.for_each(|(_, bytes)| bytes.clear());
+        self.snapshots.push((key, bytes));
+        (0, self.snapshots.len() as i64 - 1)
+    }
+
     pub fn recreate(&mut self, topic_id: TopicId) {
+        self.was_cut = true;
         (self.topic_id, self.commit, self.has_lost_records) = (topic_id, None, true);
         (self.entries, self.start, self.end, self.epochs) = (Vec::new(), 0, 0, vec![0]);
     }
@@ -135,67 +181,99 @@ impl Log {
         self.entries.get(index).copied()
     }
 
-    pub fn stored(&self) -> Option<Progress> {
-        self.commit.as_ref().map(progress_of)
+    pub fn at(&self, offset: i64) -> Option<Entry> {
+        self.first_from(offset)
+            .filter(|entry| entry.offset == offset)
+    }
+
+    /// With the snapshot that it points at, unless that is gone.
+    pub fn read(&self, commit: &Commit) -> Metadata {
+        let mut metadata = metadata_of(commit);
+        if let Some(pointer) = &metadata.pointer {
+            let parts = pointer
+                .parts
+                .iter()
+                .map(|&(_, at)| &self.snapshots[at as usize].1[..]);
+            match metadata::read_snapshot(commit.offset, pointer, &Vec::from_iter(parts).concat()) {
+                Some(progress) => metadata.progress = progress,
+                None => metadata.pointer = None,
+            }
+        }
+        metadata
     }
 
     /// Whether a commit was made for an earlier topic of this name.
     pub fn is_stray(&self, commit: &Commit) -> bool {
-        let decoded = metadata::decode(commit.offset, commit.metadata.as_bytes());
-        decoded.is_some_and(|(topic_id, _)| topic_id != self.topic_id)
+        metadata_of(commit).origin.topic.differs_from(self.topic_id)
     }
 
-    /// The entries that an owner who begins at this commit would never lend.
+    /// The entries that an owner who begins at this commit would never lend. This is the format's
+    /// specification, read naively.
     pub fn passed_by(&self, commit: &Commit) -> impl Iterator<Item = &Entry> {
-        let (progress, epoch) = (progress_of(commit), commit.leader_epoch);
-        let entries = if self.is_stray(commit) {
-            &[]
-        } else {
-            &self.entries[..]
-        };
-        (entries.iter())
-            .filter(move |it| progress.covers(it.offset) && epoch.is_none_or(|at| it.epoch <= at))
+        let (progress, epoch) = (self.read(commit).progress, commit.leader_epoch);
+        let is_stray = self.is_stray(commit);
+        self.entries.iter().filter(move |entry| {
+            let is_covered = match entry.offset < progress.frontier {
+                true => !(progress.heads.iter()).any(|it| self.stands_for(&progress, it, entry)),
+                false => progress.settled.iter().any(|it| it.contains(&entry.offset)),
+            };
+            is_covered && !is_stray && epoch.is_none_or(|at| entry.epoch <= at)
+        })
+    }
+
+    fn stands_for(&self, progress: &Progress, head: &Head, entry: &Entry) -> bool {
+        if entry.offset <= head.offset || !head.kind.is_run() {
+            return entry.offset == head.offset && head.kind != HeadKind::After;
+        }
+        let prefix = |key: u8| KeyHash::of(&[key]).prefix(progress.hash_bits);
+        let is_match = |entry: &Entry| entry.key.map(prefix) == Some(head.key);
+        match self.at(head.offset).filter(is_match) {
+            Some(anchor) => anchor.key == entry.key,
+            None => is_match(entry),
+        }
     }
 
     /// Where a new owner begins.
     pub fn find_start(&self) -> Found {
         let commit = self.commit.as_ref().filter(|commit| !self.is_stray(commit));
+        let origin = Origin {
+            topic: self.topic_id,
+            ..ORIGIN
+        };
         Found {
             partition: self.id.clone(),
-            start: Start {
-                topic_id: self.topic_id,
-                committed: commit.map(progress_of),
-                leader_epoch: commit.and_then(|commit| commit.leader_epoch),
+            start: match commit {
+                Some(commit) => Start::after(origin, self.read(commit), commit.leader_epoch),
+                None => Start {
+                    origin,
+                    ..Start::default()
+                },
             },
             had_stray_commit: self.commit.is_some() && commit.is_none(),
         }
     }
-
-    /// Whether the commit's metadata was too full to hold `offset`, which P2 allows. The engine
-    /// finds a low limit by trial, and may settle on as little as three quarters of it.
-    pub fn had_no_room_for(&self, offset: i64, limit: usize) -> bool {
-        const WITHOUT_RANGES: usize = 36;
-        const LONGEST_RANGE: usize = 6;
-        self.commit.as_ref().is_some_and(|commit| {
-            let is_highest = progress_of(commit)
-                .settled
-                .iter()
-                .all(|range| range.end <= offset);
-            is_highest && commit.metadata.len().max(WITHOUT_RANGES) + LONGEST_RANGE > limit * 3 / 4
-        })
-    }
 }
 
-pub fn progress_of(commit: &Commit) -> Progress {
+/// The heads of runs that only a short hash would tell from other keys if their record were gone.
+pub fn anchors(progress: &Progress) -> Vec<i64> {
+    let runs = progress.heads.iter().filter(|head| head.kind.is_run());
+    let short = runs.filter(|_| progress.hash_bits < KeyHash::BITS);
+    short.map(|head| head.offset).collect()
+}
+
+pub fn metadata_of(commit: &Commit) -> Metadata {
     if commit.metadata.is_empty() {
-        return Progress::at(commit.offset);
+        return Metadata::at(commit.offset);
     }
-    let decoded = metadata::decode(commit.offset, commit.metadata.as_bytes());
-    decoded.expect("the engine's metadata decodes").1
+    let decoded = Metadata::decode(commit.offset, commit.metadata.as_bytes());
+    decoded.expect("the engine's metadata decodes")
 }
 
-/// A commit point, and the starts and ends of the settled ranges past it.
+/// As format 1 has it: a commit point, and the starts and ends of the settled ranges past it.
 pub fn progress(offset: i64, settled: &[(i64, i64)]) -> Progress {
     let settled = settled.iter().map(|&(start, end)| start..end).collect();
-    Progress { offset, settled }
+    Progress {
+        settled,
+        ..Progress::at(offset)
+    }
 }

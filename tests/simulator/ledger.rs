@@ -1,22 +1,22 @@
-//! A naive account of what the design says has happened, kept from the engine's inputs alone.
+//! A naive account of what the design says has happened, kept from what the app and the
+//! broker see.
 //! The checkers hold the engine to it.
 
 mod checkers;
 mod loan;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
-use pillion::engine::metadata::{Progress, TopicId};
+use pillion::engine::metadata::TopicId;
 use pillion::engine::{Ordering, Start};
-use pillion::record::{PartitionId, Position};
+use pillion::record::PartitionId;
 
 use self::loan::Loan;
 pub use self::loan::{Name, Verb};
-use crate::broker::{Entry, Log};
+use crate::broker::{Entry, Log, anchors};
 
 pub struct Ledger {
-    ordering: Ordering,
+    pub ordering: Ordering,
     ids: Vec<PartitionId>,
     /// Every ownership there has been. Its index here is its name.
     ownerships: Vec<Ownership>,
@@ -30,16 +30,19 @@ pub struct Ledger {
     pub reached: BTreeSet<&'static str>,
 }
 
+#[derive(Clone)]
 struct Ownership {
     partition: usize,
     topic_id: TopicId,
-    position: Option<i64>,
-    epoch: Option<i32>,
-    /// The acks of earlier owners.
-    inherited: Vec<Range<i64>>,
+    /// Those that have left the engine at least once, in offset order.
     unsettled: Vec<Held>,
     /// The serial of each record that it has settled or was told to pass over, by offset.
     settled: BTreeMap<i64, u32>,
+    /// See [`anchors`].
+    anchors: Vec<i64>,
+    /// The log has lost a record that was lent, or an anchor. The ledger cannot know whether the
+    /// engine still had its bytes, so only the checks against loss go on.
+    is_blurred: bool,
 }
 
 #[derive(Clone)]
@@ -47,7 +50,6 @@ struct Held {
     serial: u32,
     offset: i64,
     lane: i64,
-    bytes: usize,
     attempts: u32,
     /// Acked, and waiting for an earlier record of its lane.
     acked: bool,
@@ -61,10 +63,6 @@ impl Ownership {
     fn lane(&self, lane: i64) -> impl Iterator<Item = i64> {
         let records = self.unsettled.iter().filter(move |held| held.lane == lane);
         records.map(|held| held.offset)
-    }
-
-    fn inherited_end(&self) -> i64 {
-        self.inherited.last().map_or(0, |range| range.end)
     }
 
     fn may_pass(&self, entry: &Entry) -> bool {
@@ -91,86 +89,82 @@ impl Ledger {
     }
 
     /// `passed` has the offsets and serials of the records that the start passes over.
-    pub fn begin(&mut self, partition: usize, start: &Start, passed: Vec<(i64, u32)>) {
-        let progress = start.committed.as_ref();
-        self.current[partition] = Some(self.ownerships.len());
-        self.ownerships.push(Ownership {
-            partition,
-            topic_id: start.topic_id,
-            position: progress.map(|progress| progress.offset),
-            epoch: start.leader_epoch,
-            inherited: progress.map_or(Vec::new(), |it| it.settled.clone()),
+    pub fn begin(&mut self, log: &Log, start: &Start, passed: Vec<(i64, u32)>) {
+        self.begin_as(Ownership {
+            partition: self.partition(&log.id),
+            topic_id: start.origin.topic,
             unsettled: Vec::new(),
             settled: passed.into_iter().collect(),
+            anchors: start.committed.iter().flat_map(anchors).collect(),
+            is_blurred: false,
         });
+        self.note_removals(log);
     }
 
-    pub fn seek(&mut self, partition: usize, log: &Log, to: Position) {
-        self.pass_over(partition, log, to.offset);
-        let before = log.entries.iter().filter(|entry| entry.offset < to.offset);
-        self.begin_again(
-            partition,
-            to,
-            before.map(|it| (it.offset, it.serial)).collect(),
-        );
+    pub fn seek(&mut self, partition: usize, log: &Log, to: i64) {
+        self.pass_over(log, to);
+        let before = log.entries.iter().filter(|entry| entry.offset < to);
+        self.begin_as(Ownership {
+            unsettled: Vec::new(),
+            settled: before.map(|it| (it.offset, it.serial)).collect(),
+            anchors: Vec::new(),
+            is_blurred: false,
+            ..self.ownerships[self.current[partition].unwrap()]
+        });
     }
 
     /// An operator or a peer has dealt with everything below `end`.
-    pub fn pass_over(&mut self, partition: usize, log: &Log, end: i64) {
+    pub fn pass_over(&mut self, log: &Log, end: i64) {
         let before = log.entries.iter().filter(|entry| entry.offset < end);
-        self.finished[partition].extend(before.map(|entry| entry.serial));
+        self.note_finished(log, before);
     }
 
-    pub fn truncate(&mut self, partition: usize, cut: Position) {
-        let ownership = &self.ownerships[self.current[partition].unwrap()];
-        if cut == Position::at(0) && ownership.epoch.is_some() && ownership.position.is_some() {
-            self.cut(partition, cut);
+    pub fn note_finished<'a>(&mut self, log: &Log, entries: impl Iterator<Item = &'a Entry>) {
+        let partition = self.partition(&log.id);
+        self.finished[partition].extend(entries.map(|entry| entry.serial));
+    }
+
+    /// The engine has found that the log was cut, and has begun a new ownership.
+    pub fn go_back(&mut self, partition: usize, cut: i64) {
+        let mut ownership = self.ownerships[self.current[partition].unwrap()].clone();
+        ownership.unsettled.clear();
+        ownership.settled.retain(|&offset, _| offset < cut);
+        self.begin_as(ownership);
+    }
+
+    /// Call when the log may have lost records.
+    pub fn note_removals(&mut self, log: &Log) {
+        if let Some(current) = self.current[self.partition(&log.id)] {
+            let ownership = &mut self.ownerships[current];
+            let is_gone = |it: &Held| {
+                log.at(it.offset)
+                    .is_none_or(|entry| entry.serial != it.serial)
+            };
+            let is_anchor_gone = |&offset: &i64| log.was_cut || log.at(offset).is_none();
+            ownership.is_blurred |= ownership.unsettled.iter().any(is_gone)
+                || ownership.anchors.iter().any(is_anchor_gone);
         }
-        self.go_back(partition, cut);
     }
 
-    /// If the ownership has got past `cut`, a new one begins there with what was held below it.
-    fn go_back(&mut self, partition: usize, cut: Position) {
-        if self.ownerships[self.current[partition].unwrap()].position > Some(cut.offset) {
-            self.cut(partition, cut);
-        }
-    }
-
-    pub fn catch_up(&mut self, partition: usize, end: Position) {
-        self.advance(partition, end, |ownership| {
-            ownership.inherited_end() > end.offset
-        });
-    }
-
-    pub fn read(&mut self, partition: usize, topic_id: TopicId, entry: Entry, bytes: usize) {
-        let at = entry.fetch().position;
-        self.advance(partition, at, |ownership| {
-            ownership.epoch.is_some_and(|it| it < entry.epoch)
-                && ownership.inherited_end() > at.offset
-        });
-        let ownership = &mut self.ownerships[self.current[partition].unwrap()];
-        ownership.position = Some(entry.offset + 1);
-        // Until a recreated topic is noticed, the old one's acks apply. It is then read again.
-        let is_outdated = ownership.topic_id != topic_id;
-        if ownership.may_pass(&entry)
-            || (is_outdated && ownership.inherited.iter().any(|it| it.contains(&at.offset)))
-        {
-            self.reached.insert("inherited ack passed over");
-            return;
-        }
-        let lane = match (self.ordering, entry.key) {
-            (Ordering::Partition, _) => 0,
-            (Ordering::Key, Some(key)) => key.into(),
-            _ => -1 - entry.offset,
-        };
-        ownership.unsettled.push(Held {
+    /// A record leaves the engine, for the app or the dead-letter topic. Returns its ownership.
+    pub fn hold(&mut self, log: &Log, entry: Entry) -> usize {
+        let current = self.current[self.partition(&log.id)].expect("P6: out after its ownership");
+        self.check_not_redelivered(current, &entry);
+        let (lane, ownership) = (self.lane_of(&entry), &mut self.ownerships[current]);
+        let held = Held {
             serial: entry.serial,
             offset: entry.offset,
             lane,
-            bytes,
             attempts: 0,
             acked: false,
-        });
+        };
+        match (ownership.unsettled).binary_search_by_key(&entry.offset, |held| held.offset) {
+            Ok(place) if ownership.unsettled[place].serial == entry.serial => {}
+            Ok(place) => ownership.unsettled[place] = held,
+            Err(place) => ownership.unsettled.insert(place, held),
+        }
+        self.note_removals(log);
+        current
     }
 
     /// An ack, a skip or a written dead letter: the record settles once it is first in its lane.
@@ -183,7 +177,11 @@ impl Ledger {
             return;
         };
         held.acked = true;
-        let lane = held.lane;
+        let (lane, serial) = (held.lane, held.serial);
+        if ownership.is_blurred {
+            ownership.settled.insert(offset, serial);
+            self.finished[ownership.partition].insert(serial);
+        }
         while let Some(first) = ownership
             .unsettled
             .iter()
@@ -199,54 +197,21 @@ impl Ledger {
         }
     }
 
-    pub fn unsettled(&self, partition: usize) -> Vec<i64> {
-        let held = self.current[partition]
-            .iter()
-            .flat_map(|&o| &self.ownerships[o].unsettled);
-        held.map(|held| held.offset).collect()
+    pub fn has_finished(&self, log: &Log, entry: &Entry) -> bool {
+        self.finished[self.partition(&log.id)].contains(&entry.serial)
     }
 
-    fn advance(
-        &mut self,
-        partition: usize,
-        to: Position,
-        are_acks_stale: impl Fn(&Ownership) -> bool,
-    ) {
-        if are_acks_stale(&self.ownerships[self.current[partition].unwrap()]) {
-            self.reached.insert("stale acks dropped");
-            self.cut(partition, to);
+    fn lane_of(&self, entry: &Entry) -> i64 {
+        match (self.ordering, entry.key) {
+            (Ordering::Partition, _) => 0,
+            (Ordering::Key, Some(key)) => key.into(),
+            _ => -1 - entry.offset,
         }
-        self.go_back(partition, to);
-        let ownership = &mut self.ownerships[self.current[partition].unwrap()];
-        (ownership.position, ownership.epoch) =
-            (Some(to.offset), ownership.epoch.max(to.leader_epoch));
     }
 
-    fn cut(&mut self, partition: usize, cut: Position) {
-        let old = &self.ownerships[self.current[partition].unwrap()];
-        let held = old.unsettled.iter().filter(|held| held.offset < cut.offset);
-        let held = held
-            .map(|held| Held {
-                attempts: 0,
-                acked: false,
-                ..*held
-            })
-            .collect();
-        let settled = old
-            .settled
-            .range(..cut.offset)
-            .map(|(&at, &serial)| (at, serial));
-        self.begin_again(partition, cut, settled.collect());
-        self.ownerships.last_mut().unwrap().unsettled = held;
-    }
-
-    fn begin_again(&mut self, partition: usize, at: Position, passed: Vec<(i64, u32)>) {
-        let start = Start {
-            topic_id: self.ownerships[self.current[partition].unwrap()].topic_id,
-            committed: Some(Progress::at(at.offset)),
-            leader_epoch: at.leader_epoch,
-        };
-        self.begin(partition, &start, passed);
+    fn begin_as(&mut self, ownership: Ownership) {
+        self.current[ownership.partition] = Some(self.ownerships.len());
+        self.ownerships.push(ownership);
     }
 
     fn is_current(&self, ownership: usize) -> bool {

@@ -4,8 +4,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use pillion::engine::{DeadLetterSettings, Ordering, Settings, Want, metadata};
+use pillion::engine::{DeadLetterSettings, Ordering, RetrySettings, Settings, Want, metadata};
 use pillion::group::{self, Protocol};
+use pillion::record::Record;
 use pillion::subscription::Subscription;
 
 use crate::coordinator::INSTANCE_ID;
@@ -16,6 +17,8 @@ pub struct Plan {
     pub group: group::Settings,
     pub partitions: usize,
     pub keys: u8,
+    /// How many records have key 0 on top of its share.
+    pub hot_percent: u8,
     pub backlog: usize,
     pub largest_value: usize,
     /// The broker's `offset.metadata.max.bytes`.
@@ -29,6 +32,12 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     /// Records at multiples of this offset are never acked during the storm.
     pub poison_every: Option<i64>,
+    /// Keys below this are never acked, until every other key has been seen to go on.
+    pub stuck_keys: u8,
+    /// Each restart draws another ordering.
+    pub does_ordering_change: bool,
+    /// The group begins with commits by 0.1.0.
+    pub has_old_commits: bool,
     /// Commits of one topic are refused during the storm.
     pub is_a_topic_denied: bool,
     pub odds: Odds,
@@ -50,6 +59,8 @@ pub enum Fault {
     /// A new leader, which mostly lacks the end of the log.
     Election,
     Retention,
+    Compaction,
+    LoseSnapshots,
     Recreate,
     Seek,
     Skip,
@@ -66,7 +77,8 @@ pub struct Odds {
     pub repeat: u8,
     pub extend: u8,
     pub watch: u8,
-    pub recall: u8,
+    pub snapshot_fails: u8,
+    pub schema_fails: u8,
     pub commit_fails: u8,
     pub lookup_fails: u8,
     pub letter_fails: u8,
@@ -74,23 +86,48 @@ pub struct Odds {
 
 impl Plan {
     pub fn draw(rng: &mut Rng) -> Self {
+        let mut plan = Self::draw_any(rng);
+        // P10 asks for room to note each stuck key, in the commit and in the buffer.
+        if rng.u8(..4) == 0 {
+            (plan.stuck_keys, plan.hot_percent) = (rng.u8(1..=2), pick(rng, &[30, 70]));
+            (plan.keys, plan.backlog) = (plan.keys.max(8), rng.usize(50..400));
+            (plan.does_ordering_change, plan.has_old_commits) = (false, false);
+            plan.metadata_limit = pick(rng, &[160, 400, metadata::DEFAULT_LIMIT]);
+            plan.settings.ordering = Ordering::Key;
+            plan.settings.buffer_bytes = pick(rng, &[16 << 10, 64 << 10]);
+            (plan.wants.iter_mut()).for_each(|it| it.max_per_lane = it.max_per_lane.min(3));
+        }
+        // More records wait than a commit has room for.
+        if plan.stuck_keys == 0 && rng.u8(..6) == 0 {
+            (plan.keys, plan.backlog, plan.largest_value) = (200, rng.usize(100..300), 100);
+            (plan.partitions, plan.poison_every) = (rng.usize(1..=2), Some(3));
+            (plan.metadata_limit, plan.settings.has_overflow_topic) = (250, rng.u8(..3) > 0);
+            plan.settings.buffer_bytes = pick(rng, &[32 << 10, 1 << 20]);
+            plan.wants[0].max_records = 100;
+        }
+        plan.has_old_commits &= plan.metadata_limit == metadata::DEFAULT_LIMIT;
+        plan
+    }
+
+    fn draw_any(rng: &mut Rng) -> Self {
         use Fault::*;
         let dead_letter = rng.bool().then(|| DeadLetterSettings {
             max_failures: rng.u32(1..4),
             burst: rng.u32(0..6),
         });
-        let orderings = [
-            Ordering::Key,
-            Ordering::Key,
-            Ordering::Partition,
-            Ordering::None,
-        ];
         Self {
             settings: Settings {
-                ordering: pick(rng, &orderings),
+                ordering: draw_ordering(rng),
                 buffer_bytes: pick(rng, &[2 << 10, 8 << 10, 1 << 20]),
-                retry_min_delay: millis(rng, 1..60),
-                retry_max_delay: millis(rng, 60..400),
+                retry: RetrySettings {
+                    min_delay: millis(rng, 1..60),
+                    max_delay: millis(rng, 60..400),
+                    delays: (0..pick(rng, &[0, 0, 2]))
+                        .map(|_| millis(rng, 0..900))
+                        .collect(),
+                },
+                has_overflow_topic: rng.u8(..3) == 0,
+                schemas_of: (rng.u8(..5) == 0).then_some(schemas_of),
                 dead_letter,
                 commit_interval: millis(rng, 0..300),
                 seed: rng.u64(..),
@@ -107,23 +144,53 @@ impl Plan {
             },
             partitions: rng.usize(1..=4),
             keys: pick(rng, &[1, 3, 8, 200]),
-            backlog: rng.usize(0..70),
+            hot_percent: pick(rng, &[0, 0, 50]),
+            backlog: pick(rng, &[70, 70, 70, 300]) * rng.usize(0..=100) / 100,
             largest_value: pick(rng, &[0, 100, 3_000]),
             metadata_limit: pick(
                 rng,
-                &[10, 44, 60, metadata::DEFAULT_LIMIT, metadata::DEFAULT_LIMIT],
+                &[
+                    10,
+                    60,
+                    100,
+                    130,
+                    250,
+                    metadata::DEFAULT_LIMIT,
+                    metadata::DEFAULT_LIMIT,
+                ],
             ),
             records_per_read: pick(rng, &[1, 4, 16]),
             wants: (0..rng.usize(1..=4)).map(|_| draw_want(rng)).collect(),
             storm: millis(rng, 500..3_500),
             faults: [
-                Rebalance, Rebalance, Overtake, Evict, CutOff, AbsentPeer, Fence, FailClient, Stop,
-                Leave, Reconnect, Crash, Election, Retention, Recreate, Seek, Skip, Pause,
+                Rebalance,
+                Rebalance,
+                Overtake,
+                Evict,
+                CutOff,
+                AbsentPeer,
+                Fence,
+                FailClient,
+                Stop,
+                Leave,
+                Reconnect,
+                Crash,
+                Election,
+                Retention,
+                Compaction,
+                LoseSnapshots,
+                Recreate,
+                Seek,
+                Skip,
+                Pause,
             ]
             .into_iter()
             .filter(|_| rng.u8(..3) == 0)
             .collect(),
             poison_every: pick(rng, &[None, None, Some(3), Some(20)]),
+            stuck_keys: 0,
+            does_ordering_change: rng.u8(..3) == 0,
+            has_old_commits: rng.u8(..3) == 0,
             is_a_topic_denied: rng.u8(..8) == 0,
             odds: Odds {
                 worker_crashes: percent(rng),
@@ -133,13 +200,34 @@ impl Plan {
                 repeat: percent(rng),
                 extend: percent(rng),
                 watch: percent(rng),
-                recall: percent(rng),
+                snapshot_fails: percent(rng),
+                schema_fails: percent(rng),
                 commit_fails: percent(rng),
                 lookup_fails: percent(rng),
                 letter_fails: 2 * percent(rng),
             },
         }
     }
+}
+
+pub fn draw_ordering(rng: &mut Rng) -> Ordering {
+    pick(
+        rng,
+        &[
+            Ordering::Key,
+            Ordering::Key,
+            Ordering::Partition,
+            Ordering::None,
+        ],
+    )
+}
+
+/// A record's timestamp is its serial.
+pub fn schemas_of(record: &Record) -> [Option<u32>; 2] {
+    [
+        None,
+        Some(record.parts().timestamp as u32 % 5).filter(|&id| id < 3),
+    ]
 }
 
 fn draw_want(rng: &mut Rng) -> Want {
@@ -150,6 +238,7 @@ fn draw_want(rng: &mut Rng) -> Want {
         max_per_lane: pick(rng, &[1, 3, 100]),
         max_bytes: pick(rng, &[200, 4 << 20, 4 << 20]),
         lease: millis(rng, 40..400),
+        is_push: false,
     }
 }
 

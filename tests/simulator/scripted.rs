@@ -2,22 +2,25 @@
 
 mod commits;
 mod dead_letters;
+mod deaths;
 mod failures;
 mod flow;
 mod late_answers;
 mod lending;
+mod parking;
+mod pushes;
 mod reading;
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant, SystemTime};
 
-use pillion::engine::metadata::Progress;
 use pillion::engine::{
-    Answer, Batch, Commit, DeadLetterSettings, Engine, Limit, Ordering, Receipt, Refusal, Settings,
-    Start, Want,
+    Answer, Batch, Clock, Commit, DeadLetterSettings, Engine, Limit, Ordering, Progress, Receipt,
+    Refusal, RetrySettings, Settings, Start, Stream, Want,
 };
 use pillion::record::{PartitionId, Position};
 
-use crate::broker::{Entry, TOPIC_ID, progress, progress_of};
+use crate::broker::{Entry, ORIGIN, metadata_of, progress};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -29,6 +32,7 @@ const WANT: Want = Want {
     max_per_lane: 1,
     max_bytes: 4 << 20,
     lease: LEASE,
+    is_push: false,
 };
 const ONE: Want = Want {
     max_records: 1,
@@ -42,8 +46,13 @@ const RUNS: Want = Want {
 const SETTINGS: Settings = Settings {
     ordering: Ordering::Key,
     buffer_bytes: 32 << 20,
-    retry_min_delay: SECOND,
-    retry_max_delay: MINUTE,
+    retry: RetrySettings {
+        min_delay: SECOND,
+        max_delay: MINUTE,
+        delays: Vec::new(),
+    },
+    has_overflow_topic: false,
+    schemas_of: None,
     dead_letter: None,
     commit_interval: Duration::from_millis(250),
     seed: 1,
@@ -65,6 +74,12 @@ const REJECT: Answer = Answer::Reject { reason: None };
 struct Script {
     engine: Engine,
     now: Instant,
+    wall: SystemTime,
+    /// What has been fed, for the second reader.
+    logs: BTreeMap<i32, BTreeMap<i64, Entry>>,
+    value_bytes: usize,
+    /// The last commit that was stored.
+    stored: Option<Commit>,
 }
 
 impl Script {
@@ -88,10 +103,14 @@ impl Script {
     }
 
     fn with(settings: Settings, keys: &str) -> Self {
-        let now = Instant::now();
+        let (now, wall) = (Instant::now(), SystemTime::now());
         let mut script = Self {
-            engine: Engine::new(settings, now),
+            engine: Engine::new(settings, Clock::new(now, wall)),
             now,
+            wall,
+            logs: BTreeMap::new(),
+            value_bytes: 100,
+            stored: None,
         };
         script.add(0, 0, keys);
         script
@@ -105,11 +124,72 @@ impl Script {
 
     fn assign(&mut self, partition: i32, committed: Progress) {
         let start = Start {
-            topic_id: TOPIC_ID,
+            origin: ORIGIN,
             committed: Some(committed),
             leader_epoch: Some(0),
+            ..Start::default()
         };
         self.engine.handle_assigned(self.now, id(partition), start);
+        self.store_due();
+    }
+
+    /// A new process takes partition 0 from the last commit, and reads it to its end.
+    fn restart(&mut self, settings: Settings) {
+        let commit = self.stored.clone().unwrap();
+        self.engine = Engine::new(settings, Clock::new(self.now, self.wall));
+        let start = Start::after(ORIGIN, metadata_of(&commit), commit.leader_epoch);
+        self.engine.handle_assigned(self.now, id(0), start);
+        self.store_due();
+        let from = self.engine.reads(Stream::First)[0].from.unwrap().offset;
+        let entries = self.logs[&0].range(from..).map(|(_, entry)| entry.fetch());
+        (self.engine).handle_records(self.now, Stream::First, &id(0), entries);
+    }
+
+    /// Stores the commit that is due now, if any.
+    fn store_due(&mut self) {
+        if let Some(commits) = self.engine.poll_commit(self.now) {
+            self.stored = commits.into_iter().next();
+            self.engine.handle_commit(self.now, Ok(()));
+        }
+    }
+
+    /// Serves the second reader for as long as it has room, and returns how many records it read.
+    fn reread(&mut self) -> usize {
+        let mut count = 0;
+        loop {
+            let mut room = self
+                .engine
+                .poll_flow(self.now, Stream::Again, Duration::ZERO)
+                .room;
+            let Some(read) = self.engine.reads(Stream::Again).pop().filter(|_| room > 0) else {
+                return count;
+            };
+            let (log, id) = (&self.logs[&read.partition.number], &read.partition);
+            let later = log
+                .range(read.from.unwrap().offset..)
+                .map(|(_, it)| it.fetch());
+            let records = Vec::from_iter(later.take_while(|fetched| {
+                let fits = room > 0;
+                room = room.saturating_sub(fetched.cost());
+                fits
+            }));
+            count += records.len();
+            let end = Position::at(log.last_key_value().map_or(0, |(offset, _)| offset + 1));
+            match records.is_empty() {
+                true => self
+                    .engine
+                    .handle_caught_up(self.now, Stream::Again, id, end),
+                false => self
+                    .engine
+                    .handle_records(self.now, Stream::Again, id, records),
+            };
+        }
+    }
+
+    fn catch_up(&mut self, end: i64) -> bool {
+        let reset =
+            (self.engine).handle_caught_up(self.now, Stream::First, &id(0), Position::at(end));
+        reset.is_some()
     }
 
     /// True if the engine took the log to have gone back.
@@ -118,18 +198,38 @@ impl Script {
     }
 
     fn feed_at_epoch(&mut self, partition: i32, from: i64, keys: &str, epoch: i32) -> bool {
+        let end = from + keys.len() as i64;
         let entries = keys.bytes().zip(from..).map(|(key, offset)| Entry {
             serial: 0,
             offset,
             epoch,
             key: (key != b'-').then_some(key),
-            value_bytes: 100,
+            value_bytes: self.value_bytes,
         });
-        self.engine
-            .handle_records(self.now, &id(partition), entries.map(Entry::fetch))
+        let entries = Vec::from_iter(entries);
+        let log = self.logs.entry(partition).or_default();
+        log.extend(entries.iter().map(|&entry| (entry.offset, entry)));
+        let (engine, id) = (&mut self.engine, id(partition));
+        let records = entries.into_iter().map(Entry::fetch);
+        let was_reset = engine
+            .handle_records(self.now, Stream::First, &id, records)
+            .is_some();
+        // After a cut, the engine may want the log from further back.
+        let from = engine
+            .reads(Stream::First)
+            .into_iter()
+            .find(|it| it.partition == id);
+        if let Some(from) = from.and_then(|read| read.from).filter(|_| was_reset) {
+            let again = log
+                .range(from.offset..from.offset.max(end))
+                .map(|(_, it)| it.fetch());
+            engine.handle_records(self.now, Stream::First, &id, again);
+        }
+        was_reset
     }
 
     fn try_lend(&mut self, want: Want) -> Option<Batch> {
+        self.reread();
         self.engine.lend(self.now, &want, 0)
     }
 
@@ -190,7 +290,7 @@ impl Script {
         while let Some(timeout) = self.engine.poll_timeout().filter(|&at| at <= until) {
             self.engine.handle_timeout(timeout);
         }
-        self.now = until;
+        (self.now, self.wall) = (until, self.wall + time);
     }
 
     /// Confirms every dead letter that is due, and returns their offsets.
@@ -218,7 +318,35 @@ impl Script {
     fn commit(&mut self) -> Progress {
         let commit = self.next_commit().expect("a commit");
         self.engine.handle_commit(self.now, Ok(()));
-        progress_of(&commit)
+        self.stored = Some(commit.clone());
+        self.ranges_of(commit)
+    }
+
+    /// Waits a second, stores what is due, and returns the broker's offset.
+    fn commit_point(&mut self) -> i64 {
+        self.pass(SECOND);
+        self.store_due();
+        self.stored.as_ref().unwrap().offset
+    }
+
+    /// What the commit says of partition 0, as settled ranges.
+    fn ranges_of(&self, commit: Commit) -> Progress {
+        let said = metadata_of(&commit).progress;
+        let key = |offset: i64| self.logs[&0].get(&offset).map(|entry| entry.key);
+        let mut ranges: Vec<(i64, i64)> = Vec::new();
+        for offset in said.offset..said.end() {
+            let is_head = said.heads.iter().any(|head| {
+                let is_in_run = head.kind.is_run() && key(offset) == key(head.offset);
+                offset >= head.start() && (offset == head.offset || is_in_run)
+            });
+            let is_in_range = said.settled.iter().any(|it| it.contains(&offset));
+            match ranges.last_mut() {
+                _ if !is_in_range && (is_head || offset >= said.frontier) => {}
+                Some((_, end)) if *end == offset => *end += 1,
+                _ => ranges.push((offset, offset + 1)),
+            }
+        }
+        progress(said.offset, &ranges)
     }
 
     fn limit(&self) -> Option<Limit> {

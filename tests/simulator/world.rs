@@ -1,23 +1,25 @@
-//! One run: a storm of faults, then a calm that must drain.
+//! One run: a storm of faults, then a calm that must drain. Stuck keys outlast the storm, until
+//! all the others have drained.
 //!
 //! Each of the engine's drivers runs only when the real one would: on its wake-up, its own
 //! deadline or, for the member and the reader, the tick. So a lost wake-up shows.
 
 mod app;
 mod commits;
+mod errands;
 mod handovers;
-mod letters;
 mod lookups;
 mod member;
 mod operator;
 mod reader;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use pillion::engine::{Engine, Ticket, Wakeups, WatchId};
+use pillion::engine::{Clock, Engine, OverflowWrite, Stream, Ticket, Wakeups, WatchId};
 use pillion::group;
+use pillion::record::Record;
 
 use self::app::{Request, Waiter};
 use self::member::Member;
@@ -29,7 +31,7 @@ use crate::plan::{Odds, Plan, millis};
 
 const TICK: Duration = Duration::from_millis(100);
 const LONGEST_CALM: Duration = Duration::from_secs(120);
-const MOST_WAKEUPS_AT_ONCE: usize = 1_000;
+const MOST_WAKEUPS_AT_ONCE: usize = 10_000;
 
 pub struct World {
     rng: Rng,
@@ -48,8 +50,14 @@ pub struct World {
     woken: Wakeups,
     timer: Option<Instant>,
     member: Member,
-    /// One for each partition, while it is read.
-    cursors: Vec<Option<Cursor>>,
+    /// For each reader, one for each partition while it is read.
+    cursors: [Vec<Option<Cursor>>; 2],
+    /// What has been fetched and may still be in the engine, each with its `touch` when it is not.
+    fetched: Vec<(Record, usize)>,
+    /// The schemas that the codec has.
+    schemas: BTreeSet<u32>,
+    /// A process has had to lend before it knew the broker's limit on metadata.
+    was_limit_assumed: bool,
     /// Which partitions an operator has paused.
     paused: Vec<bool>,
     waiters: Vec<Waiter>,
@@ -77,6 +85,8 @@ enum Event {
     Mend,
     Rejoin,
     WriteEnds(Write),
+    SnapshotEnds(Snapshot),
+    SchemaEnds(u32),
 }
 
 /// A dead letter on its way to the broker.
@@ -85,7 +95,14 @@ struct Write {
     ticket: Ticket,
     ownership: usize,
     offset: i64,
-    is_skip: bool,
+}
+
+struct Snapshot(OverflowWrite);
+
+impl std::fmt::Debug for Snapshot {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.parts[0].0.fmt(f)
+    }
 }
 
 /// What the broker must hold if the watch ends well.
@@ -113,7 +130,7 @@ impl World {
             agenda: BTreeMap::new(),
             events: 0,
             ledger: Ledger::new(plan.settings.ordering, &logs),
-            engine: Engine::new(plan.settings.clone(), now),
+            engine: Engine::new(plan.settings.clone(), clock(now, now)),
             woken: Wakeups::default(),
             timer: None,
             coordinator: Coordinator::new(
@@ -123,7 +140,10 @@ impl World {
                 now,
             ),
             member: Member::new(&plan, now),
-            cursors: vec![None; logs.len()],
+            cursors: [vec![None; logs.len()], vec![None; logs.len()]],
+            fetched: Vec::new(),
+            schemas: BTreeSet::new(),
+            was_limit_assumed: false,
             paused: vec![false; logs.len()],
             waiters: Vec::new(),
             watches: Vec::new(),
@@ -137,6 +157,9 @@ impl World {
     pub fn run(mut self) -> BTreeSet<&'static str> {
         self.trace(format_args!("{:#?}", self.plan));
         self.produce(self.plan.backlog);
+        if self.plan.has_old_commits {
+            self.commit_as_0_1_0();
+        }
         for event in [Event::Tick, Event::Produce, Event::Fault] {
             self.after(Duration::ZERO, event);
         }
@@ -147,9 +170,23 @@ impl World {
         loop {
             let event = self.next_event();
             let is_tick = matches!(event, Event::Tick);
+            if is_tick && self.is_traced {
+                for it in self.engine.snapshot(self.now).partitions {
+                    let (id, lanes) = (
+                        it.id,
+                        it.lanes.iter().map(|it| (it.offset, it.records, it.wait)),
+                    );
+                    self.trace(format_args!(
+                        "  {id}: {:?}, {} held, {:?}",
+                        it.limit,
+                        it.held,
+                        Vec::from_iter(lanes)
+                    ));
+                }
+            }
             self.handle(event);
             self.wake_drivers();
-            if is_tick && self.is_calm && self.has_drained() {
+            if is_tick && self.is_calm && self.has_stuck_time_passed() && self.has_drained() {
                 break;
             }
         }
@@ -210,6 +247,8 @@ impl World {
             }
             Event::Rejoin => self.command(group::Command::Rejoin),
             Event::WriteEnds(write) => self.end_write(write),
+            Event::SnapshotEnds(Snapshot(write)) => self.end_snapshot(write),
+            Event::SchemaEnds(id) => self.end_schema(id),
         }
     }
 
@@ -228,7 +267,11 @@ impl World {
             } else if std::mem::take(&mut woken.member) {
                 self.run_member();
             } else if std::mem::take(&mut woken.reader) {
-                self.read();
+                self.read(Stream::First);
+            } else if std::mem::take(&mut woken.rereader) {
+                self.read(Stream::Again);
+            } else if std::mem::take(&mut woken.overflow) | std::mem::take(&mut woken.schemas) {
+                self.begin_errands();
             } else {
                 let ended = self
                     .watches
@@ -246,6 +289,9 @@ impl World {
         self.woken.watchers |= new.watchers;
         self.woken.member |= new.member;
         self.woken.reader |= new.reader;
+        self.woken.rereader |= new.rereader;
+        self.woken.overflow |= new.overflow;
+        self.woken.schemas |= new.schemas;
         self.woken.letters |= new.letters;
         self.woken.timer |= new.timer;
     }
@@ -261,7 +307,11 @@ impl World {
                 continue;
             }
             self.reach("watch stored");
-            for record in watch.records {
+            for record in watch
+                .records
+                .into_iter()
+                .filter(|_| !self.was_limit_assumed)
+            {
                 self.ledger.check_stored(&self.logs, record);
             }
             if let Some((partition, to)) = watch.seek
@@ -282,6 +332,22 @@ impl World {
             self.logs[partition].append(&mut self.rng, &self.plan);
         }
         self.woken.reader = true;
+    }
+
+    /// P10: with the stuck keys still failing, all the others drain.
+    fn has_stuck_time_passed(&mut self) -> bool {
+        let stuck_keys = self.plan.stuck_keys;
+        let have_gone_on = |log| self.ledger.have_other_keys_gone_on(log, stuck_keys);
+        if stuck_keys > 0 && self.logs.iter().all(have_gone_on) {
+            self.plan.stuck_keys = 0;
+            self.reach("other keys went on");
+        }
+        let is_late = self.now > self.began + self.plan.storm + LONGEST_CALM / 2;
+        assert!(
+            self.plan.stuck_keys == 0 || !is_late,
+            "P10: a stuck key holds up the others"
+        );
+        self.plan.stuck_keys == 0
     }
 
     fn has_drained(&self) -> bool {
@@ -320,12 +386,13 @@ impl World {
                 partition.held,
                 partition.leased,
                 partition.lag,
+                partition.backlog,
                 partition.limit,
             );
             assert_eq!(
                 left,
-                (0, 0, Some(0), None),
-                "calm: held, leased, lag and limit"
+                (0, 0, Some(0), Some(0), None),
+                "calm: held, leased, lag, backlog and limit"
             );
         }
         assert!(self.watches.is_empty(), "calm: a watch never ends");
@@ -368,4 +435,12 @@ impl World {
             println!("{:>8.3} {what}", (self.now - self.began).as_secs_f64());
         }
     }
+}
+
+/// A wall clock that keeps pace with the virtual one across restarts.
+fn clock(began: Instant, now: Instant) -> Clock {
+    Clock::new(
+        now,
+        SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + (now - began),
+    )
 }

@@ -10,7 +10,7 @@ use super::Decoder;
 
 /// Beyond this many schemas, the idle ones are dropped.
 const SCHEMAS_MAX: usize = 1_000;
-/// Far longer than from a batch's `load` to its `decode`. A schema that was dropped in between
+/// Far longer than the engine counts on a `load`. A schema that was dropped in between
 /// would turn good records into base64.
 const IDLE_AFTER: Duration = Duration::from_secs(60);
 const UNUSABLE_MAX: usize = 10_000;

@@ -29,12 +29,6 @@ const NOT_FOUND_CODES: [u32; 3] = [40401, 40402, 40403];
 pub struct Outage(String);
 
 impl Outage {
-    pub(super) fn too_slow(limit: Duration) -> Self {
-        Self(format!(
-            "the schema registry did not supply a batch's schemas within {limit:?}"
-        ))
-    }
-
     pub(super) fn caused_by(mut error: &dyn Error) -> Self {
         while let Some(source) = error.source() {
             error = source;

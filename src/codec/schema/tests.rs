@@ -4,6 +4,7 @@ use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
+use std::sync::Arc;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 
@@ -81,9 +82,7 @@ fn framed(id: u32) -> Vec<u8> {
 
 async fn read(registry: &Registry, id: u32) -> Result<Option<String>, Outage> {
     let (field, mut out) = (framed(id), Vec::new());
-    registry
-        .load([&field[..], &field, b"text"].into_iter())
-        .await?;
+    registry.load(id).await?;
     let decoded = registry.decode(&field, &mut out);
     assert_eq!(decoded, (!out.is_empty()).then_some(id));
     Ok(decoded.map(|_| String::from_utf8(out).unwrap()))
@@ -195,30 +194,6 @@ async fn an_endless_chain_of_references_is_given_up() {
             .await;
     assert_eq!(read(&server.registry(), 7).await.unwrap(), None);
     assert_eq!(server.targets().len(), 257);
-}
-
-#[tokio::test]
-async fn accidental_ids_cost_a_bounded_number_of_requests_and_hide_no_real_one() {
-    let server = Server::start(|target| match target {
-        "/schemas/ids/3" | "/schemas/ids/900000" => int_schema(),
-        _ => not_found(),
-    })
-    .await;
-    let fields: Vec<_> = (1_000..50_000)
-        .chain([3, 900_000, 900_000])
-        .map(framed)
-        .collect();
-    let registry = server.registry();
-    for _ in 0..2 {
-        registry
-            .load(fields.iter().map(Vec::as_slice))
-            .await
-            .unwrap();
-    }
-    assert_eq!(server.targets().len(), UNUSABLE_IDS_MAX + 2);
-    for id in [3, 900_000] {
-        assert_eq!(registry.decode(&framed(id), &mut Vec::new()), Some(id));
-    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! The thread that keeps a reader on what the engine owns, as far as flow control allows.
+//! A thread that keeps a reader on one of the engine's streams, as far as flow control allows.
 //!
 //! The engine knows where each read has got to, so a reader can be replaced at any time: for new
 //! reads, another fetch size, new certificates, a silent connection, or any failure of its own.
@@ -12,7 +12,7 @@ use super::reader::{Chunk, Finding, Reader, Run, Start};
 use super::sizing::{Partitions, Sizing};
 use super::stalls::Stalls;
 use crate::config::Config;
-use crate::engine::{Fetched, Flow, Obstacle, Read, ReadId};
+use crate::engine::{Engine, Fetched, Flow, Obstacle, Read, ReadId, Stream};
 use crate::hub::{Hub, Loop};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
@@ -21,23 +21,49 @@ use crate::throttle::Throttle;
 
 /// The longest sleep. Records and the engine both end it early.
 const TICK: Duration = Duration::from_millis(100);
+/// With nothing to read.
+const IDLE_TICK: Duration = Duration::from_secs(1);
 /// While a partition waits for the check of a gap.
 const CHECK_TICK: Duration = Duration::from_millis(5);
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
 /// Read between two turns at the engine's lock: enough to amortise it, too little to delay a receive.
 const CHUNK_BYTES: usize = 640 << 10;
 
-/// Runs for as long as the process.
-pub fn spawn_feed(
+/// They run for as long as the process.
+pub fn spawn_feeds(
+    config: &Config,
+    hub: Arc<Hub>,
+    metrics: Arc<Metrics>,
+    security: Arc<Security>,
+) -> anyhow::Result<()> {
+    spawn(
+        Stream::Again,
+        config,
+        hub.clone(),
+        metrics.clone(),
+        security.clone(),
+    )?;
+    spawn(Stream::First, config, hub, metrics, security)
+}
+
+fn spawn(
+    stream: Stream,
     config: &Config,
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     security: Arc<Security>,
 ) -> anyhow::Result<()> {
     let now = Instant::now();
+    // The second reader often starts anew, which throws away what it has fetched ahead.
+    let (name, this_loop, buffer_bytes) = match stream {
+        Stream::First => ("reader", Loop::Reader, config.delivery.buffer_bytes),
+        Stream::Again => ("rereader", Loop::Rereader, config.delivery.buffer_bytes / 4),
+    };
     let mut feed = Feed {
-        buffer_bytes: config.delivery.buffer_bytes,
-        sizing: Sizing::new(config.delivery.buffer_bytes, now),
+        stream,
+        this_loop,
+        buffer_bytes,
+        sizing: Sizing::new(buffer_bytes, now),
         stalls: Stalls::new(config.kafka.session_timeout),
         barriers: Barriers::default(),
         reader: None,
@@ -52,17 +78,19 @@ pub fn spawn_feed(
         metrics,
         security,
     };
-    let thread = std::thread::Builder::new().name("reader".into());
+    let thread = std::thread::Builder::new().name(name.into());
     let thread = thread.spawn(move || {
         loop {
             feed.turn();
         }
     })?;
-    hub.set_thread(Loop::Reader, thread.thread().clone());
+    hub.set_thread(this_loop, thread.thread().clone());
     Ok(())
 }
 
 struct Feed {
+    stream: Stream,
+    this_loop: Loop,
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     security: Arc<Security>,
@@ -98,8 +126,8 @@ impl Feed {
         let wait = (self.reader.as_ref()).map(|it| it.meter().longest_wait(Instant::now()));
         let round_trip = self.round_trip.max(wait.unwrap_or_default());
         let (now, flow, reads) = self.hub.with(|engine, now| {
-            let flow = engine.poll_flow(now, round_trip);
-            let reads = flow.have_reads_changed.then(|| engine.reads());
+            let flow = engine.poll_flow(now, self.stream, round_trip);
+            let reads = flow.have_reads_changed.then(|| engine.reads(self.stream));
             (now, flow, reads)
         });
         if let Some(reads) = reads {
@@ -111,12 +139,14 @@ impl Feed {
         let has_more = self.read(now, flow);
         if now >= self.tended_at + TICK || self.barriers.is_checking() {
             self.tended_at = now;
-            self.hub.beat(Loop::Reader, now);
+            self.hub.beat(self.this_loop, now);
             self.tend(now);
         }
         if !has_more && self.reopen_at.is_none_or(|at| at > Instant::now()) {
             std::thread::park_timeout(if self.barriers.is_checking() {
                 CHECK_TICK
+            } else if self.reads.is_empty() {
+                IDLE_TICK
             } else {
                 TICK
             });
@@ -124,8 +154,14 @@ impl Feed {
     }
 
     /// A read that has ended is stopped. One that has begun takes a new reader, which knows its
-    /// topic as it is now and holds nothing from an earlier position.
+    /// topic as it is now and holds nothing from an earlier position, unless it is only a jump.
     fn follow(&mut self, reads: Vec<Read>) {
+        let new = (reads.iter()).filter(|read| self.reads.get(&read.partition) != Some(&read.id));
+        let may_jump = |read: &Read| read.is_jump && self.sizing.is_sized_for(&read.partition);
+        let (are_jumps, new) = (
+            new.clone().all(may_jump),
+            new.map(|it| it.partition.clone()).collect(),
+        );
         let reads = BTreeMap::from_iter(reads.into_iter().map(|read| (read.partition, read.id)));
         for (id, read) in &self.reads {
             if reads.get(id) != Some(read) {
@@ -133,12 +169,24 @@ impl Feed {
                 self.reader.iter_mut().for_each(|reader| reader.stop(id));
             }
         }
-        let has_new = reads
-            .iter()
-            .any(|(id, read)| self.reads.get(id) != Some(read));
         self.reads = reads;
-        if has_new || self.reads.is_empty() {
-            self.replace_reader(Duration::ZERO);
+        match are_jumps
+            && !self.reads.is_empty()
+            && (self.reader.is_some() || self.reopen_at.is_some())
+        {
+            true => self.restart(new),
+            false => self.replace_reader(Duration::ZERO),
+        }
+    }
+
+    /// Starts stopped partitions again on the same reader.
+    fn restart(&mut self, ids: Vec<PartitionId>) {
+        if !ids.is_empty() {
+            let mut starts = self.starts();
+            starts.retain(|start| ids.contains(&start.partition));
+            self.stalls.note_paused(&ids);
+            self.opened.restarted.extend(ids);
+            self.start(starts);
         }
     }
 
@@ -170,7 +218,12 @@ impl Feed {
         };
         let partitions = starts.iter().map(|start| &start.partition);
         let partitions = partitions.filter(|id| !self.opened.unsampled.contains(id));
-        let size = self.sizing.open(now, partitions.cloned().collect());
+        let mut partitions = BTreeSet::from_iter(partitions.cloned());
+        // The second reader goes from partition to partition, and must suit them all.
+        if self.stream == Stream::Again {
+            partitions.extend(self.sizing.partitions().cloned());
+        }
+        let size = self.sizing.open(now, partitions);
         let wait = self.stalls.open();
         tracing::debug!(?size, ?wait, partitions = starts.len(), "opening a reader");
         match Reader::open(&self.security, self.buffer_bytes, size, wait) {
@@ -182,7 +235,10 @@ impl Feed {
 
     /// Each of our reads, from where it has got to.
     fn starts(&self) -> Vec<Start> {
-        let reads = self.hub.with(|engine, _| engine.reads()).into_iter();
+        let reads = self
+            .hub
+            .with(|engine, _| engine.reads(self.stream))
+            .into_iter();
         let ours = reads.filter(|read| self.reads.get(&read.partition) == Some(&read.id));
         let start = |read: Read| Start {
             trusted_gap: self.barriers.trusted_gap(&read.partition.topic),
@@ -271,28 +327,32 @@ impl Feed {
                 then,
             } in self.chunk.runs.drain(..)
             {
-                let run = records.by_ref().take(len);
-                if !(self.reads.get(&id)).is_some_and(|&read| engine.is_reading(&id, read)) {
-                    run.for_each(drop);
-                    continue;
-                }
-                let mut was_reset = len > 0 && engine.handle_records(now, &id, run);
-                if len > 0 || matches!(then, Some(Finding::CaughtUp(_))) {
+                let mut run = records.by_ref().take(len);
+                let (stream, read) = (self.stream, self.reads.get(&id).copied());
+                let is_reading =
+                    |engine: &Engine| read.is_some_and(|it| engine.is_reading(&id, it));
+                let mut reset = None;
+                if len > 0 && is_reading(engine) {
+                    reset = engine.handle_records(now, stream, &id, run.by_ref());
                     self.barriers.lift(&id);
                 }
+                run.for_each(drop);
                 let is_trusted = !self.opened.restarted.contains(&id);
-                match then {
+                match then.filter(|_| is_reading(engine)) {
                     None => {}
                     Some(Finding::CaughtUp(end)) => {
-                        was_reset |= engine.handle_caught_up(now, &id, end)
+                        reset = engine.handle_caught_up(now, stream, &id, end).or(reset);
+                        self.barriers.lift(&id);
                     }
                     Some(Finding::Truncated(cut)) if is_trusted => {
-                        was_reset |= engine.handle_truncated(now, &id, cut)
+                        reset = engine.handle_truncated(now, stream, &id, cut).or(reset);
                     }
-                    Some(Finding::OutOfRange) if is_trusted => engine.handle_out_of_range(&id),
+                    Some(Finding::OutOfRange) if is_trusted => {
+                        engine.handle_out_of_range(stream, &id)
+                    }
                     Some(finding) => stops.push((id.clone(), finding)),
                 }
-                resets.extend(was_reset.then_some(id));
+                resets.extend(reset.map(|_| id));
             }
         });
         drop(records);
@@ -324,13 +384,7 @@ impl Feed {
             None => {}
         }
         let retries = self.barriers.poll_retries(now);
-        if !retries.is_empty() {
-            let mut starts = self.starts();
-            starts.retain(|start| retries.contains(&start.partition));
-            self.stalls.note_paused(&retries);
-            self.opened.restarted.extend(retries);
-            self.start(starts);
-        }
+        self.restart(retries);
         let Some(reader) = &mut self.reader else {
             return;
         };
@@ -377,7 +431,7 @@ impl Feed {
         }
         self.hub.with(|engine, _| {
             if (self.reads.get(id)).is_some_and(|&read| engine.is_reading(id, read)) {
-                engine.handle_obstacle(id, obstacle);
+                engine.handle_obstacle(self.stream, id, obstacle);
             }
         });
     }

@@ -1,4 +1,4 @@
-//! Trial reads of single offsets, to find out what can be read around damage.
+//! Reads of single offsets: for one record, or to find out what can be read around damage.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -8,9 +8,10 @@ use super::settings::FetchSize;
 use super::stalls::{PROBE_WAIT, Stalls};
 use crate::engine::ObstacleKind;
 use crate::kafka::security::Security;
-use crate::record::{PartitionId, Position};
+use crate::record::{PartitionId, Position, Record};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
+const RECORD_TIMEOUT: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// The first thing that a read from some offset gives.
@@ -20,6 +21,18 @@ enum First {
     Offset(i64),
     /// An error or nothing. With the first offset of the batch at fault, where that is known.
     Unreadable(Option<i64>),
+    /// The log does not hold that offset.
+    OutOfRange,
+}
+
+/// `None` if the log holds no readable record at `offset`.
+pub fn record_at(
+    security: &Security,
+    id: &PartitionId,
+    offset: i64,
+) -> Result<Option<Record>, String> {
+    let (first, record) = read_first(security, id, offset, RECORD_TIMEOUT)?;
+    Ok(record.filter(|_| first == First::Offset(offset)))
 }
 
 /// Whether the log holds records in a gap that a reader was served.
@@ -56,7 +69,7 @@ pub fn end_of_unreadable(
             (_, First::Offset(_)) => true,
             // Other damage, with perhaps good records before it.
             (First::Unreadable(Some(ours)), First::Unreadable(Some(batch))) => batch > ours,
-            (_, First::Unreadable(_)) => false,
+            (_, First::Unreadable(_) | First::OutOfRange) => false,
         })
     })
 }
@@ -79,8 +92,21 @@ fn search(
     Ok(high)
 }
 
-/// A reader of its own for each trial, so that no reply or error can be an earlier one's.
 fn first_from(security: &Security, id: &PartitionId, offset: i64) -> Result<First, String> {
+    match read_first(security, id, offset, TIMEOUT)? {
+        (First::OutOfRange, _) => Err("the log has changed".into()),
+        (first, _) => Ok(first),
+    }
+}
+
+/// A reader of its own for each trial, so that no reply or error can be an earlier one's.
+fn read_first(
+    security: &Security,
+    id: &PartitionId,
+    offset: i64,
+    timeout: Duration,
+) -> Result<(First, Option<Record>), String> {
+    let mut chunk = Chunk::default();
     let mut reader = Reader::open(security, BUFFER_BYTES, FetchSize::SMALLEST, PROBE_WAIT)?;
     let start = Start {
         partition: id.clone(),
@@ -89,19 +115,24 @@ fn first_from(security: &Security, id: &PartitionId, offset: i64) -> Result<Firs
         trusted_gap: i64::MAX,
     };
     let first = match reader.start(vec![start]) {
-        Ok(()) => await_first(&mut reader, id),
+        Ok(()) => await_first(&mut reader, id, &mut chunk, timeout),
         Err(code) => Err(code.to_string()),
     };
     reader.close();
-    first
+    Ok((first?, chunk.records.pop().map(|fetched| fetched.record)))
 }
 
-fn await_first(reader: &mut Reader, id: &PartitionId) -> Result<First, String> {
-    let (mut deadline, mut chunk) = (Instant::now() + TIMEOUT, Chunk::default());
+fn await_first(
+    reader: &mut Reader,
+    id: &PartitionId,
+    chunk: &mut Chunk,
+    timeout: Duration,
+) -> Result<First, String> {
+    let mut deadline = Instant::now() + timeout;
     let (mut stalls, mut full_replies) = (Stalls::patient(), 0);
     let mut cause = "the broker did not answer".to_owned();
     while Instant::now() < deadline {
-        stalls.note_read(false, !reader.read(&mut chunk, 1, 1));
+        stalls.note_read(false, !reader.read(chunk, 1, 1));
         if let Some(record) = chunk.records.first() {
             return Ok(First::Offset(record.position.offset));
         }
@@ -111,7 +142,7 @@ fn await_first(reader: &mut Reader, id: &PartitionId) -> Result<First, String> {
                 return Err(fault.obstacle.detail.to_string());
             }
             Some(Finding::Fault(fault)) => return Ok(First::Unreadable(fault.batch)),
-            Some(_) => return Err("the log has changed".into()),
+            Some(_) => return Ok(First::OutOfRange),
             None => {}
         }
         let (statistics, error) = reader.poll_news();
@@ -128,7 +159,7 @@ fn await_first(reader: &mut Reader, id: &PartitionId) -> Result<First, String> {
         let now = Instant::now();
         let replies = reader.meter().totals(now).full_replies;
         if std::mem::replace(&mut full_replies, replies) != replies {
-            deadline = now + TIMEOUT;
+            deadline = now + timeout;
         }
         std::thread::park_timeout(Duration::from_millis(50));
     }

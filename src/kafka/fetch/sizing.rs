@@ -87,6 +87,14 @@ impl Sizing {
         self.swell.contains_key(id)
     }
 
+    pub fn partitions(&self) -> impl Iterator<Item = &PartitionId> {
+        self.partitions.iter()
+    }
+
+    pub fn is_sized_for(&self, id: &PartitionId) -> bool {
+        self.partitions.contains(id)
+    }
+
     /// The size for a new reader of these partitions. One that is new to it makes it small.
     pub fn open(&mut self, now: Instant, partitions: BTreeSet<PartitionId>) -> FetchSize {
         self.swell.retain(|id, _| partitions.contains(id));

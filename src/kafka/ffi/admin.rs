@@ -43,10 +43,9 @@ pub fn describe_topics<C: ConsumerContext>(
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the request copies its arguments, and the descriptions live as long as their event.
     unsafe {
-        let event = ask(consumer, timeout, |client, options, replies| {
+        let event = ask(consumer, broker, timeout, |client, options, replies| {
             let collection =
                 rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
-            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(
                 options,
                 with_access.into(),
@@ -83,12 +82,10 @@ pub fn describe_group<C: ConsumerContext>(
     name: &str,
     timeout: Duration,
 ) -> Outcome<GroupDescription> {
-    let name = c_string(name);
+    let (name, broker) = (c_string(name), coordinator.unwrap_or(-1));
     // SAFETY: the request copies its arguments, and the description lives as long as its event.
     unsafe {
-        let event = ask(consumer, timeout, |client, options, replies| {
-            let broker = coordinator.unwrap_or(-1);
-            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
+        let event = ask(consumer, broker, timeout, |client, options, replies| {
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
             rd::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, replies);
         })?;
@@ -117,22 +114,28 @@ pub fn describe_group<C: ConsumerContext>(
     }
 }
 
-/// A group's settings on the broker. Needs Kafka 4.0.
-pub fn describe_group_config<C: ConsumerContext>(
+/// Something that has settings on the broker.
+pub enum Resource<'a> {
+    Topic(&'a str),
+    /// Needs Kafka 4.0.
+    Group(&'a str),
+}
+
+pub fn describe_config<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
     broker: i32,
-    group: &str,
+    resource: Resource,
     timeout: Duration,
 ) -> Outcome<BTreeMap<String, String>> {
-    let (kind, group) = (
-        rd::rd_kafka_ResourceType_t::RD_KAFKA_RESOURCE_GROUP,
-        c_string(group),
-    );
+    use rd::rd_kafka_ResourceType_t::{RD_KAFKA_RESOURCE_GROUP, RD_KAFKA_RESOURCE_TOPIC};
+    let (kind, name) = match resource {
+        Resource::Topic(name) => (RD_KAFKA_RESOURCE_TOPIC, c_string(name)),
+        Resource::Group(name) => (RD_KAFKA_RESOURCE_GROUP, c_string(name)),
+    };
     // SAFETY: the request copies its arguments, and the entries live as long as their event.
     unsafe {
-        let event = ask(consumer, timeout, |client, options, replies| {
-            let mut resource = rd::rd_kafka_ConfigResource_new(kind, group.as_ptr());
-            rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
+        let event = ask(consumer, broker, timeout, |client, options, replies| {
+            let mut resource = rd::rd_kafka_ConfigResource_new(kind, name.as_ptr());
             rd::rd_kafka_DescribeConfigs(client, &mut resource, 1, options, replies);
             rd::rd_kafka_ConfigResource_destroy(resource);
         })?;
@@ -149,9 +152,10 @@ pub fn describe_group_config<C: ConsumerContext>(
     }
 }
 
-/// Waits for the result of the admin request that `send` makes.
+/// Waits for the result of the admin request that `send` makes of one broker.
 fn ask<C: ConsumerContext>(
     consumer: &BaseConsumer<C>,
+    broker: i32,
     timeout: Duration,
     send: impl FnOnce(*mut rd::rd_kafka_t, *mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
 ) -> Outcome<Event> {
@@ -162,6 +166,7 @@ fn ask<C: ConsumerContext>(
         let options =
             rd::rd_kafka_AdminOptions_new(client, rd::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY);
         rd::rd_kafka_AdminOptions_set_request_timeout(options, millis, [0; 256].as_mut_ptr(), 256);
+        rd::rd_kafka_AdminOptions_set_broker(options, broker, [0; 256].as_mut_ptr(), 256);
         send(client, options, replies.ptr());
         rd::rd_kafka_AdminOptions_destroy(options);
 

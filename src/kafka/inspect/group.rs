@@ -90,7 +90,9 @@ impl Inspection<'_> {
         let ends = lookup::positions(&self.client, partitions, Offset::End);
         let ends = ends.unwrap_or_default();
         for id in partitions {
-            let commit = commits.get(id).map(|commit| commit.progress.offset);
+            let commit = commits
+                .get(id)
+                .map(|commit| commit.metadata.progress.offset);
             let text = match (commit, ends.get(id).map(|end| end.offset)) {
                 (Some(at), Some(end)) => format!("committed {at}, end {end}, lag {}", end - at),
                 (Some(at), None) => format!("committed {at}"),

@@ -13,6 +13,7 @@ use crate::record::PartitionId;
 enum Role {
     Source,
     DeadLetters,
+    Overflow,
     Output,
 }
 
@@ -39,6 +40,8 @@ impl Inspection<'_> {
         self.examine(broker, Role::Source, sources);
         let dead_letters = dead_letters.iter().map(String::as_str);
         self.examine(broker, Role::DeadLetters, dead_letters.collect());
+        let overflow = config.overflow_topic.as_deref();
+        self.examine(broker, Role::Overflow, overflow.into_iter().collect());
         let outputs = config.produce_topics.names().iter().map(String::as_str);
         self.examine(broker, Role::Output, outputs.collect());
         partitions.sort();
@@ -52,6 +55,7 @@ impl Inspection<'_> {
         let (noun, key, operation) = match role {
             Role::Source => ("topic", "kafka.topics", "Read"),
             Role::DeadLetters => ("dead-letter topic", "dead_letter.topic", "Write"),
+            Role::Overflow => ("overflow topic", "commit.overflow_topic", "Read and Write"),
             Role::Output => ("output topic", "produce.topics", "Write"),
         };
         let topics = Vec::from_iter(topics);
@@ -63,6 +67,7 @@ impl Inspection<'_> {
         for (name, description) in described {
             let is_allowed = description.map(|topic| match role {
                 Role::Source => topic.access.read,
+                Role::Overflow => topic.access.read && topic.access.write,
                 Role::DeadLetters | Role::Output => topic.access.write,
             });
             let (verdict, text) = match is_allowed {
@@ -75,7 +80,7 @@ impl Inspection<'_> {
                     // A producer's first write creates it, where the brokers allow that.
                     match role {
                         Role::Source => Verdict::Failure,
-                        Role::DeadLetters | Role::Output => Verdict::Warning,
+                        Role::DeadLetters | Role::Overflow | Role::Output => Verdict::Warning,
                     },
                     format!("does not exist; create it, or correct {key}"),
                 ),

@@ -62,7 +62,8 @@ pub fn session_timeout<C: ConsumerContext>(
     config: &Config,
 ) -> KafkaResult<Option<Duration>> {
     let broker = live_broker(client, a_topic(config))?;
-    let settings = admin::describe_group_config(client, broker, &config.kafka.group, TIMEOUT);
+    let group = admin::Resource::Group(&config.kafka.group);
+    let settings = admin::describe_config(client, broker, group, TIMEOUT);
     let settings = settings.map_err(KafkaError::AdminOp)?;
     let duration = |name| settings.get(name)?.parse().ok().map(Duration::from_millis);
     let session = duration("consumer.session.timeout.ms");

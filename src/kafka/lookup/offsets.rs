@@ -10,7 +10,7 @@ use rdkafka::error::{KafkaError, KafkaResult};
 use super::TIMEOUT;
 use super::topics::topic_ids;
 use crate::engine::Start;
-use crate::engine::metadata::{self, Progress, TopicId};
+use crate::engine::metadata::{ClusterId, Metadata, Origin};
 use crate::group::Found;
 use crate::kafka::ffi::list;
 use crate::record::{PartitionId, Position};
@@ -20,9 +20,7 @@ const EPOCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The group's commit of one partition.
 pub struct Stored {
-    /// Unknown unless the metadata is ours.
-    pub topic_id: TopicId,
-    pub progress: Progress,
+    pub metadata: Metadata,
     pub leader_epoch: Option<i32>,
 }
 
@@ -57,14 +55,9 @@ pub fn commits<C: ConsumerContext>(
         return Ok(BTreeMap::new());
     }
     let found = client.committed_offsets(list::of(ids), TIMEOUT)?;
-    collect(&found, |position, text| {
-        let foreign = (TopicId::default(), Progress::at(position.offset));
-        let (topic_id, progress) = metadata::decode(position.offset, text).unwrap_or(foreign);
-        Stored {
-            topic_id,
-            progress,
-            leader_epoch: position.leader_epoch,
-        }
+    collect(&found, |position, text| Stored {
+        metadata: Metadata::decode(position.offset, text).unwrap_or(Metadata::at(position.offset)),
+        leader_epoch: position.leader_epoch,
     })
 }
 
@@ -75,6 +68,16 @@ pub fn starts<C: ConsumerContext>(
 ) -> KafkaResult<Vec<Found>> {
     let topic_ids = topic_ids(client, ids)?;
     let mut commits = commits(client, ids)?;
+    let cluster = client.client().fetch_cluster_id(TIMEOUT);
+    let cluster = cluster.as_deref().map(ClusterId::of).unwrap_or_default();
+    // A mirror has copied the commit. Its topic has another id here, and its log other epochs.
+    for (id, commit) in &mut commits {
+        if commit.metadata.origin.cluster.differs_from(cluster) {
+            let offset = commit.metadata.progress.offset;
+            tracing::info!(partition = %id, offset, "the commit was made on another cluster; following its offset alone");
+            (commit.metadata, commit.leader_epoch) = (Metadata::at(offset), None);
+        }
+    }
     // A commit with no epoch is taken on trust, and gets today's so that a later truncation shows.
     let untied = commits.iter().filter(|(_, it)| it.leader_epoch.is_none());
     let untied: Vec<_> = untied.map(|(id, _)| id.clone()).collect();
@@ -83,12 +86,22 @@ pub fn starts<C: ConsumerContext>(
     let starts = ids.iter().map(|id| {
         let topic_id = topic_ids.get(&*id.topic).copied().unwrap_or_default();
         let mut commit = commits.remove(id);
-        let stray = commit.take_if(|commit| commit.topic_id.differs_from(topic_id));
+        let stray = commit.take_if(|commit| commit.metadata.origin.topic.differs_from(topic_id));
         let todays_epoch = ends.get(id).and_then(|end| end.leader_epoch);
-        let start = Start {
-            topic_id,
-            leader_epoch: (commit.as_ref()).and_then(|commit| commit.leader_epoch.or(todays_epoch)),
-            committed: commit.map(|commit| commit.progress),
+        let origin = Origin {
+            cluster,
+            topic: topic_id,
+        };
+        let start = match commit {
+            Some(commit) => Start::after(
+                origin,
+                commit.metadata,
+                commit.leader_epoch.or(todays_epoch),
+            ),
+            None => Start {
+                origin,
+                ..Start::default()
+            },
         };
         Found {
             partition: id.clone(),

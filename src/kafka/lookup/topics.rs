@@ -1,11 +1,13 @@
 //! Which topics and partitions there are.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 
 use super::TIMEOUT;
+use crate::engine::Retention;
 use crate::engine::metadata::TopicId;
 use crate::kafka::ffi::admin;
 use crate::record::PartitionId;
@@ -43,6 +45,26 @@ pub fn topic_ids<C: ConsumerContext>(
     Ok(described
         .filter_map(|(name, topic)| Some((name, topic.ok()?.id)))
         .collect())
+}
+
+/// Needs DescribeConfigs on the topic.
+pub fn retention<C: ConsumerContext>(
+    client: &BaseConsumer<C>,
+    topic: &str,
+) -> KafkaResult<Retention> {
+    let (broker, topic) = (
+        live_broker(client, Some(topic))?,
+        admin::Resource::Topic(topic),
+    );
+    let settings =
+        admin::describe_config(client, broker, topic, TIMEOUT).map_err(KafkaError::AdminOp)?;
+    let deletes = (settings.get("cleanup.policy")).is_none_or(|policy| policy.contains("delete"));
+    // -1 stands for no limit.
+    let limit = |name| settings.get(name)?.parse::<u64>().ok().filter(|_| deletes);
+    Ok(Retention {
+        time: limit("retention.ms").map(|ms| Duration::from_millis(ms.max(1))),
+        bytes: limit("retention.bytes").map(|bytes| bytes.max(1)),
+    })
 }
 
 /// A broker to send an admin request to. By default librdkafka would wait for the controller,

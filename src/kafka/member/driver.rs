@@ -59,7 +59,12 @@ impl Driver {
         Ok(Self {
             machine: Membership::new(settings::of_machine(&config), Instant::now()),
             client: Some(first),
-            lookups: Lookups::new(config.clone(), hub.clone(), security.clone()),
+            lookups: Lookups::new(
+                config.clone(),
+                hub.clone(),
+                metrics.clone(),
+                security.clone(),
+            ),
             reporter: Reporter::new(config.clone(), hub.clone(), metrics),
             may_subscribe,
             leave_replies: Vec::new(),

@@ -1,29 +1,39 @@
 //! The machine's questions. Each gets a thread, so that a slow broker holds up no commit.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use rdkafka::consumer::Consumer;
-use rdkafka::error::{KafkaError, KafkaResult};
+use rdkafka::error::KafkaResult;
 
 use super::context::{Native, Signal};
+use super::snapshots::Snapshots;
 use super::start_from::Latest;
 use crate::config::{Config, Protocol};
 use crate::group::{Event, Lookup, Survey};
 use crate::hub::{Hub, Loop};
 use crate::kafka::lookup;
 use crate::kafka::security::Security;
+use crate::metrics::Metrics;
 
 pub struct Lookups {
     config: Arc<Config>,
     hub: Arc<Hub>,
     security: Arc<Security>,
     latest: Latest,
+    snapshots: Snapshots,
 }
 
 impl Lookups {
-    pub fn new(config: Arc<Config>, hub: Arc<Hub>, security: Arc<Security>) -> Arc<Self> {
+    pub fn new(
+        config: Arc<Config>,
+        hub: Arc<Hub>,
+        metrics: Arc<Metrics>,
+        security: Arc<Security>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             latest: Latest::new(config.kafka.start_from),
+            snapshots: Snapshots::new(config.clone(), metrics, security.clone()),
             config,
             hub,
             security,
@@ -41,7 +51,11 @@ impl Lookups {
                     let starts = (lookups.latest.commit(client))
                         .and_then(|()| lookup::starts(client, &partitions));
                     let trouble = "cannot find or store where to begin, and will try again";
-                    Event::Starts(or_report(client, trouble, starts))
+                    Event::Starts(or_report(client, trouble, starts).and_then(|mut starts| {
+                        let loaded = lookups.snapshots.load(client, &mut starts);
+                        let trouble = "cannot read commit.overflow_topic, and will try again";
+                        or_report(client, trouble, loaded.map(|()| starts))
+                    }))
                 }
                 Lookup::Listed(member_id) => {
                     let group = &lookups.config.kafka.group;
@@ -105,8 +119,8 @@ impl Lookups {
     }
 }
 
-fn or_report<T>(client: &Native, trouble: &str, result: KafkaResult<T>) -> Option<T> {
-    let report = |error: KafkaError| {
+fn or_report<T>(client: &Native, trouble: &str, result: Result<T, impl Display>) -> Option<T> {
+    let report = |error| {
         let context = client.context();
         context.push(Signal::Trouble(match context.plain.diagnosis() {
             Some(diagnosis) => diagnosis.to_string(),

@@ -6,8 +6,8 @@ use std::time::Instant;
 use pillion::engine::{Commit, Refusal, Refused, Snapshot};
 
 use super::Ledger;
-use super::loan::Item;
-use crate::broker::{Entry, Log, progress_of};
+use super::loan::{Item, Name, State};
+use crate::broker::{Entry, Log, anchors, metadata_of};
 use crate::plan::Plan;
 
 /// The least that a held record must be charged beyond its bytes.
@@ -18,18 +18,14 @@ impl Ledger {
     pub fn check_no_loss(&self, log: &Log, commit: &Commit) {
         let ownership = self.current[self.partition(&log.id)];
         let ownership = &self.ownerships[ownership.expect("P1: a commit after its ownership")];
-        let progress = progress_of(commit);
-        let end = progress
-            .settled
-            .last()
-            .map_or(progress.offset, |range| range.end);
-        let is_within = end <= log.end || log.has_lost_records;
+        let progress = log.read(commit).progress;
+        let is_within = progress.end() <= log.end || log.has_lost_records;
         assert!(is_within, "P1: {progress:?} passes the end of {}", log.id);
         for entry in log.passed_by(commit) {
             let (id, offset) = (&log.id, entry.offset);
             assert!(
                 ownership.may_pass(entry),
-                "P1: {commit:?} passes {id}@{offset}"
+                "P1: {progress:?} passes {id}@{offset}"
             );
         }
     }
@@ -47,42 +43,74 @@ impl Ledger {
     }
 
     /// P2: after a planned end, the broker holds all that the ownership settled or inherited.
-    pub fn check_handover(&mut self, log: &Log, metadata_limit: usize) {
+    pub fn check_handover(&mut self, log: &Log) {
         let ownership = &self.ownerships[self.current[self.partition(&log.id)].unwrap()];
-        if ownership.topic_id != log.topic_id {
+        let stored = log.commit.as_ref().map(|commit| log.read(commit).progress);
+        let is_anchor_gone = (stored.iter().flat_map(anchors)).any(|it| log.at(it).is_none());
+        let has_lost_snapshot = log.has_lost_snapshots
+            && log
+                .commit
+                .as_ref()
+                .is_some_and(|it| metadata_of(it).pointer.is_some());
+        if ownership.topic_id != log.topic_id
+            || ownership.is_blurred
+            || is_anchor_gone
+            || has_lost_snapshot
+        {
             return;
         }
-        let stored = log.stored();
         let passed = log.commit.iter().flat_map(|commit| log.passed_by(commit));
         let passed: BTreeSet<u32> = passed.map(|entry| entry.serial).collect();
-        let mut is_past_gap = !ownership.unsettled.is_empty() && log.has_lost_records;
-        for entry @ &Entry { offset, .. } in &log.entries {
-            if !ownership.may_pass(entry) {
-                is_past_gap = true;
-            } else if !passed.contains(&entry.serial) {
-                let was_cut = is_past_gap && log.had_no_room_for(offset, metadata_limit);
-                assert!(
-                    was_cut,
-                    "P2: {}@{offset} settled, but not in {stored:?}",
-                    log.id
-                );
-                self.reached.insert("metadata cut");
-            }
+        let epoch = log.commit.as_ref().and_then(|commit| commit.leader_epoch);
+        for entry in log.entries.iter().filter(|entry| ownership.may_pass(entry)) {
+            // The second reader can meet a cut before the first has found where it is.
+            let is_past_cut = log.was_cut && Some(entry.epoch) > epoch;
+            let (id, offset) = (&log.id, entry.offset);
+            assert!(
+                passed.contains(&entry.serial) || is_past_cut,
+                "P2: {id}@{offset} settled, but not in {stored:?}"
+            );
         }
         self.reached.insert("planned handover");
     }
 
     /// P2: what has settled, here or before the handover, is not lent.
-    pub(super) fn check_not_redelivered(&self, ownership: usize, offset: i64) {
-        let is_settled = self.ownerships[ownership].settled.contains_key(&offset);
+    pub(super) fn check_not_redelivered(&self, ownership: usize, entry: &Entry) {
+        let (ownership, offset) = (&self.ownerships[ownership], entry.offset);
         assert!(
-            !is_settled,
+            !ownership.may_pass(entry) || ownership.is_blurred,
             "P2: offset {offset} was lent after it had settled"
         );
     }
 
+    /// P5: every earlier record of the lane has settled, or is in the batch.
+    fn check_none_skipped(&self, log: &Log, batch: &[Item], item: Item) {
+        let ownership = &self.ownerships[item.ownership];
+        let earlier = log.entries.iter().take_while(|it| it.offset < item.offset);
+        for entry in earlier.filter(|entry| self.lane_of(entry) == item.lane && !log.was_cut) {
+            let is_it = |it: &Item| (it.ownership, it.offset) == (item.ownership, entry.offset);
+            assert!(
+                ownership.may_pass(entry) || batch.iter().any(is_it),
+                "P5: offset {} came before {} of {}",
+                item.offset,
+                entry.offset,
+                log.id
+            );
+        }
+    }
+
+    /// P10: whether every record has settled, apart from those of the stuck keys.
+    pub fn have_other_keys_gone_on(&self, log: &Log, stuck_keys: u8) -> bool {
+        let is_stuck = |entry: &Entry| entry.key.is_some_and(|key| key < stuck_keys);
+        (log.entries.iter()).all(|entry| is_stuck(entry) || self.has_finished(log, entry))
+    }
+
     /// P5: a batch takes a lane that no other holds, from its front and in order.
-    pub(super) fn check_order(&self, batch: &[Item], item: Item, max_per_lane: usize) {
+    pub(super) fn check_order(&self, log: &Log, batch: &[Item], item: Item, max_per_lane: usize) {
+        self.check_none_skipped(log, batch, item);
+        if self.ownerships[item.ownership].is_blurred {
+            return;
+        }
         let Item {
             ownership,
             lane,
@@ -105,11 +133,30 @@ impl Ledger {
     }
 
     /// P5: only a lane's first record may be dead-lettered or skipped.
-    pub fn check_first_in_lane(&mut self, ownership: usize, offset: i64) {
-        let ownership = &mut self.ownerships[ownership];
-        let lane = ownership.held(offset).map(|held| held.lane);
-        let first = lane.and_then(|lane| ownership.lane(lane).next());
-        assert_eq!(Some(offset), first, "P5: settling out of order");
+    pub fn check_first_in_lane(&self, log: &Log, ownership: usize, entry: &Entry) {
+        let (offset, lane, state) = (entry.offset, self.lane_of(entry), State::Open);
+        self.check_none_skipped(
+            log,
+            &[],
+            Item {
+                ownership,
+                offset,
+                lane,
+                state,
+            },
+        );
+        let ownership = &self.ownerships[ownership];
+        let is_first = ownership.lane(lane).next() == Some(offset);
+        assert!(
+            is_first || ownership.is_blurred,
+            "P5: settling out of order"
+        );
+    }
+
+    /// Whether the ledger can tell how these receipts should be answered.
+    pub fn is_sure_of(&self, name: Name) -> bool {
+        let mut items = self.loans[name.loan].items.iter();
+        !items.any(|item| self.ownerships[item.ownership].is_blurred)
     }
 
     /// P6 where a receipt is stale, and otherwise P5: exactly the right receipts are refused.
@@ -130,8 +177,8 @@ impl Ledger {
         promise
     }
 
-    /// The engine holds and has on lease just what the ledger says: the last event did no more and
-    /// no less than `promise` allows.
+    /// The engine has on lease just what the ledger says: the last event did no more and no less
+    /// than `promise` allows.
     pub fn check_state(&self, promise: &str, snapshot: &Snapshot) {
         assert_eq!(
             snapshot.partitions.len(),
@@ -139,30 +186,25 @@ impl Ledger {
         );
         for partition in &snapshot.partitions {
             let ownership = self.current[self.partition(&partition.id)].unwrap();
-            let unsettled = &self.ownerships[ownership].unsettled;
             let leased = self.on_lease().filter(|item| item.ownership == ownership);
-            let oldest = partition.oldest.as_ref().map(|oldest| oldest.offset);
             assert_eq!(
-                (partition.held, partition.leased, oldest),
-                (
-                    unsettled.len(),
-                    leased.count(),
-                    unsettled.first().map(|held| held.offset)
-                ),
-                "{promise}: held, leased and oldest of {}",
+                partition.leased,
+                leased.count(),
+                "{promise}: on lease of {}",
                 partition.id
             );
         }
     }
 
-    /// P8: what is held is counted, and passes the buffer by no more than the one record that crossed.
-    pub fn check_memory(&self, plan: &Plan, snapshot: &Snapshot) {
-        let held = self
-            .current
-            .iter()
-            .flatten()
-            .flat_map(|&o| &self.ownerships[o].unsettled);
-        let bytes: usize = held.map(|held| held.bytes + BOOKKEEPING_BYTES).sum();
+    /// P8: the records that the engine still has are counted, and pass the buffer by no more than
+    /// the one that crossed.
+    pub fn check_memory(
+        &self,
+        plan: &Plan,
+        snapshot: &Snapshot,
+        sizes: impl Iterator<Item = usize>,
+    ) {
+        let bytes: usize = sizes.map(|size| size + BOOKKEEPING_BYTES).sum();
         assert!(
             snapshot.buffer_bytes >= bytes,
             "P8: {bytes} bytes are not all counted"
@@ -174,14 +216,24 @@ impl Ledger {
 
     /// A watch that says stored is stored.
     pub fn check_stored(&self, logs: &[Log], record: (usize, i64)) {
-        let log = &logs[self.ownerships[record.0].partition];
-        let is_stored = self.is_stored(logs, record) || log.has_lost_records;
-        assert!(is_stored, "watch: {record:?} is not stored");
+        let (ownership, log) = (
+            &self.ownerships[record.0],
+            &logs[self.ownerships[record.0].partition],
+        );
+        let stored = log.commit.as_ref().map(|commit| log.read(commit).progress);
+        let is_anchor_gone = (stored.iter().flat_map(anchors)).any(|it| log.at(it).is_none());
+        let is_excused =
+            log.was_cut || log.has_lost_snapshots || ownership.is_blurred || is_anchor_gone;
+        assert!(
+            self.is_stored(logs, record) || is_excused,
+            "watch: {record:?} is not stored"
+        );
     }
 
     pub fn is_stored(&self, logs: &[Log], (ownership, offset): (usize, i64)) -> bool {
-        let stored = logs[self.ownerships[ownership].partition].stored();
-        stored.is_some_and(|stored| stored.covers(offset))
+        let log = &logs[self.ownerships[ownership].partition];
+        let mut passed = log.commit.iter().flat_map(|commit| log.passed_by(commit));
+        log.at(offset).is_none() || passed.any(|entry| entry.offset == offset)
     }
 
     /// The timer was told of every lease that ends before `now`.

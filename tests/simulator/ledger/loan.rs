@@ -6,6 +6,7 @@ use std::time::Instant;
 use pillion::engine::{Batch, Receipt, Refusal};
 
 use super::Ledger;
+use crate::broker::{Entry, Log};
 
 pub struct Loan {
     receipt: Receipt,
@@ -58,6 +59,10 @@ impl Ledger {
             .map(|item| item.offset)
     }
 
+    pub fn lanes(&self, name: Name) -> impl Iterator<Item = i64> {
+        (self.loans[name.loan].items[self.named(name)].iter()).map(|item| item.lane)
+    }
+
     /// The ownerships and offsets that the name has acked.
     pub fn acked(&self, name: Name) -> impl Iterator<Item = (usize, i64)> {
         let items = self.loans[name.loan].items[self.named(name)].iter();
@@ -66,17 +71,22 @@ impl Ledger {
     }
 
     /// Enters a batch, checking each of its records on the way.
-    pub fn lend(&mut self, batch: &Batch, deadline: Instant, max_per_lane: usize) -> usize {
+    pub fn lend(
+        &mut self,
+        logs: &[Log],
+        batch: &Batch,
+        deadline: Instant,
+        max_per_lane: usize,
+    ) -> usize {
         let mut items = Vec::new();
         for (id, lent, _) in batch.iter() {
-            let ownership = self.current[self.partition(id)].expect("P6: lent after its ownership");
-            self.check_not_redelivered(ownership, lent.offset);
-            let held = self.ownerships[ownership]
-                .held(lent.offset)
-                .expect("lent but never read");
+            let log = &logs[self.partition(id)];
+            let ownership = self.hold(log, Entry::of(lent.offset, &lent.record));
+            let is_blurred = self.ownerships[ownership].is_blurred;
+            let held = self.ownerships[ownership].held(lent.offset).unwrap();
             held.attempts += 1;
-            assert_eq!(
-                lent.attempt, held.attempts,
+            assert!(
+                lent.attempt == held.attempts || is_blurred,
                 "attempt of {id}@{}",
                 lent.offset
             );
@@ -86,7 +96,7 @@ impl Ledger {
                 lane: held.lane,
                 state: State::Open,
             };
-            self.check_order(&items, item, max_per_lane);
+            self.check_order(log, &items, item, max_per_lane);
             items.push(item);
         }
         self.open_loans.push(self.loans.len());
@@ -96,16 +106,6 @@ impl Ledger {
             items,
         });
         self.loans.len() - 1
-    }
-
-    pub fn recall(&mut self, loan: usize, from: usize) {
-        for item in &mut self.loans[loan].items[from..] {
-            item.state = State::Answered(Verb::Nack);
-            self.ownerships[item.ownership]
-                .held(item.offset)
-                .unwrap()
-                .attempts -= 1;
-        }
     }
 
     /// Applies an answer, and says how the engine should refuse it.
@@ -182,8 +182,9 @@ impl Ledger {
     }
 
     fn is_behind(&self, item: Item) -> bool {
-        let lane = self.ownerships[item.ownership].lane(item.lane);
-        lane.skip(1).any(|offset| offset == item.offset)
+        let ownership = &self.ownerships[item.ownership];
+        let mut followers = ownership.lane(item.lane).skip(1);
+        !ownership.is_blurred && followers.any(|offset| offset == item.offset)
     }
 
     /// Sends an item back and voids the answers behind it, up to where its run already went back.

@@ -1,4 +1,3 @@
-use pillion::engine::metadata::DEFAULT_LIMIT;
 use pillion::engine::{CommitError, NotStored};
 
 use super::*;
@@ -30,7 +29,7 @@ fn a_commit_waits_for_the_interval_unless_a_watch_or_a_drain_waits_for_it() {
         script.ack(batch);
         assert!(script.engine.poll_commit(script.now).is_none());
         if is_drain {
-            script.engine.drain(&[id(0)]);
+            script.engine.drain(script.now, &[id(0)]);
         } else {
             script
                 .engine
@@ -81,9 +80,7 @@ fn a_failed_commit_is_not_retried_after_its_ownership_ends() {
 fn the_commit_point_passes_compacted_offsets_and_transaction_markers() {
     let mut script = Script::new("");
     script.feed(0, 5, "a");
-    script
-        .engine
-        .handle_caught_up(script.now, &id(0), Position::at(9));
+    script.catch_up(9);
     assert_eq!(script.commit(), Progress::at(5));
     let batch = script.take(WANT, &[5]);
     script.ack(batch);
@@ -161,11 +158,7 @@ fn acks_past_the_end_of_a_truncated_log_do_not_skip_new_records() {
     let mut script = Script::new("");
     script.assign(0, progress(0, &[(1, 9)]));
     script.feed(0, 0, "ab");
-    assert!(
-        script
-            .engine
-            .handle_caught_up(script.now, &id(0), Position::at(2))
-    );
+    assert!(script.catch_up(2));
     script.feed(0, 2, "c");
     script.expect(WANT, &[0, 2]);
 }
@@ -175,11 +168,11 @@ fn an_earlier_owners_acks_do_not_cover_records_of_a_later_epoch() {
     let mut script = Script::new("");
     script.assign(0, progress(0, &[(1, 9)]));
     assert!(!script.feed(0, 0, "abc"));
-    assert_eq!(script.next_commit().map(|commit| commit.offset), None);
+    assert_eq!(script.commit(), progress(0, &[(1, 9)]));
     assert!(script.feed_at_epoch(0, 3, "xy", 1));
     script.expect(WANT, &[0, 3, 4]);
     let commit = script.next_commit().unwrap();
-    assert_eq!(progress_of(&commit), progress(0, &[(1, 3)]));
+    assert_eq!(script.ranges_of(commit.clone()), progress(0, &[(1, 3)]));
     assert_eq!(commit.leader_epoch, Some(1));
 }
 
@@ -222,44 +215,79 @@ fn ack_every_other(script: &mut Script, batch: &Batch) {
 }
 
 #[test]
-fn near_the_metadata_limit_only_records_that_close_gaps_are_lent() {
-    let mut script = Script::new(&unkeyed(4_000));
+fn at_the_metadata_limit_nothing_more_is_lent_and_nothing_is_cut() {
+    let mut script = Script::new(&unkeyed(40_000));
     let mut lent = 0;
-    while let Some(batch) = script.try_lend(WANT) {
+    while let Some(batch) = script.try_lend(Want {
+        max_records: 10_000,
+        ..WANT
+    }) {
         lent += batch.records.len();
         ack_every_other(&mut script, &batch);
     }
-    assert!((1_600..2_000).contains(&lent), "{lent}");
-    assert_eq!(script.commit().settled.len(), lent / 2, "nothing is cut");
-    script.pass(60 * MINUTE);
+    assert!((20_000..25_000).contains(&lent), "{lent}");
     assert_eq!(script.limit(), Some(Limit::MetadataFull));
+    let commit = script.next_commit().unwrap();
+    assert!(commit.metadata.len() <= 4096);
+    let heads = metadata_of(&commit).progress.heads;
+    assert!(
+        heads
+            .iter()
+            .map(|head| head.offset)
+            .eq((0..lent as i64).step_by(2))
+    );
+    script.engine.handle_commit(script.now, Ok(()));
+
+    script.pass(60 * MINUTE);
     script.ack_all();
-    assert_eq!(script.commit(), Progress::at(4_000));
+    assert_eq!(script.commit(), Progress::at(40_000));
 }
 
 #[test]
-fn what_does_not_fit_the_brokers_limit_is_cut_from_the_high_end() {
-    for (limit, least_kept) in [(DEFAULT_LIMIT, 1_500), (200, 40), (0, 0)] {
-        let mut script = Script::new(&unkeyed(4_000));
+fn nothing_is_lent_until_the_broker_has_shown_how_much_metadata_it_takes() {
+    for (limit, least_lent) in [(4096, 4_000), (200, 400), (0, 1)] {
+        let mut script = Script::new("");
+        script.engine = Engine::new(SETTINGS, Clock::new(script.now, script.wall));
+        script
+            .engine
+            .handle_assigned(script.now, id(0), Start::default());
+        script.feed(0, 0, &unkeyed(4_000));
+        loop {
+            script.expect(WANT, &[]);
+            let commit = script.engine.poll_commit(script.now).unwrap().remove(0);
+            if commit.metadata.len() <= limit {
+                script.stored = Some(commit);
+                break script.engine.handle_commit(script.now, Ok(()));
+            }
+            (script.engine).handle_commit(script.now, Err(CommitError::MetadataTooLarge));
+        }
+
         let batch = script.lend(Want {
             max_records: 4_000,
             ..WANT
         });
+        assert!(batch.records.len() >= least_lent);
         ack_every_other(&mut script, &batch);
-        let mut commit = script.next_commit().unwrap();
-        while commit.metadata.len() > limit {
-            script
-                .engine
-                .handle_commit(script.now, Err(CommitError::MetadataTooLarge));
-            commit = script.next_commit().unwrap();
-        }
-        let Progress { offset, settled } = progress_of(&commit);
-        assert!(offset == 0 && (least_kept..2_000).contains(&settled.len()));
-        assert!(
-            settled
-                .iter()
-                .zip((1..).step_by(2))
-                .all(|(range, odd)| *range == (odd..odd + 1))
+        script.pass(SECOND);
+        script.store_due();
+        let commit = script.stored.clone().unwrap();
+        assert!(commit.metadata.len() <= limit);
+        assert_eq!(
+            script.ranges_of(commit).settled.len(),
+            batch.records.len() / 2
         );
     }
+}
+
+#[test]
+fn a_broker_that_takes_no_commit_holds_lending_up_for_one_second() {
+    let mut script = Script::new("");
+    script.engine = Engine::new(SETTINGS, Clock::new(script.now, script.wall));
+    script
+        .engine
+        .handle_assigned(script.now, id(0), Start::default());
+    script.feed(0, 0, "ab");
+    script.expect(WANT, &[]);
+    script.pass(SECOND);
+    script.expect(WANT, &[0, 1]);
 }

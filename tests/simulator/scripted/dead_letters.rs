@@ -1,4 +1,4 @@
-use pillion::engine::SkipError;
+use pillion::engine::{NotStored, SkipError};
 
 use super::*;
 
@@ -32,7 +32,7 @@ fn a_failed_write_holds_the_commit_and_the_lane_until_a_retry_is_confirmed() {
     script.answer(batch, &REJECT);
     for _ in 0..10 {
         let letter = script.engine.poll_letter().unwrap();
-        assert!(script.next_commit().is_none());
+        assert_eq!(script.commit_point(), 0);
         script
             .engine
             .handle_letter(script.now, letter.ticket, Err("no topic".into()));
@@ -54,7 +54,7 @@ fn a_drain_waits_for_a_write() {
     let mut script = Script::with_dead_letters(5, 10, "a");
     let batch = script.take(WANT, &[0]);
     script.answer(batch, &REJECT);
-    script.engine.drain(&[id(0)]);
+    script.engine.drain(script.now, &[id(0)]);
     assert!(!script.engine.is_drained(&[id(0)]));
     script.write_letters();
     assert!(script.engine.is_drained(&[id(0)]));
@@ -150,20 +150,38 @@ fn reject_is_exempt_from_the_budget() {
 #[test]
 fn an_operator_can_skip_only_the_first_record_of_a_lane() {
     let mut script = Script::new("aa");
-    for (partition, offset, error) in [
-        (1, 0, SkipError::NotOwned),
-        (0, 2, SkipError::NotHeld),
-        (0, 1, SkipError::Behind(0)),
-    ] {
-        assert_eq!(
-            script.engine.find_to_skip(&id(partition), offset).err(),
-            Some(error)
-        );
-    }
-    let letter = script.engine.find_to_skip(&id(0), 0).unwrap();
-    let watch = script.engine.handle_skip(script.now, letter.ticket, false);
+    let mut skip = |partition, offset| {
+        script
+            .engine
+            .handle_skip(script.now, &id(partition), offset, false)
+    };
+    assert_eq!(skip(1, 0), Err(SkipError::NotOwned));
+    assert_eq!(skip(0, 2), Err(SkipError::NotHeld));
+    assert_eq!(skip(0, 1), Err(SkipError::Behind(0)));
+    let watch = skip(0, 0).unwrap();
     assert_eq!(script.engine.poll_watch(watch), None);
     assert_eq!(script.commit(), Progress::at(1));
     assert_eq!(script.engine.poll_watch(watch), Some(Ok(())));
     script.expect(WANT, &[1]);
+}
+
+#[test]
+fn a_skip_whose_dead_letter_fails_settles_the_record_only_with_discard() {
+    for discard in [false, true] {
+        let mut script = Script::with_dead_letters(5, 10, "aa");
+        let watch = script
+            .engine
+            .handle_skip(script.now, &id(0), 0, discard)
+            .unwrap();
+        let letter = script.engine.poll_letter().unwrap();
+        (script.engine).handle_letter(script.now, letter.ticket, Err("no topic".into()));
+        script.store_due();
+        let failed = Err(NotStored::DeadLetterFailed("no topic".into()));
+        assert_eq!(
+            script.engine.poll_watch(watch),
+            Some(if discard { Ok(()) } else { failed })
+        );
+        assert!(!script.engine.is_dead_lettered(watch));
+        script.expect(WANT, &[discard.into()]);
+    }
 }

@@ -44,6 +44,47 @@ fn a_nack_may_name_its_own_delay() {
 }
 
 #[test]
+fn listed_delays_follow_the_failures_and_the_last_repeats() {
+    let mut settings = SETTINGS;
+    settings.retry.delays = vec![MINUTE, 10 * MINUTE];
+    let mut script = Script::with(settings, "a");
+    let mut batch = script.lend(WANT);
+    for (failures, delay) in [(1, MINUTE), (2, 10 * MINUTE), (3, 10 * MINUTE)] {
+        let nacked_at = script.now;
+        script.answer(batch.receipt, &NACK);
+        batch = script.await_batch(WANT).unwrap();
+        assert_eq!(
+            (batch.records[0].failures, script.now - nacked_at),
+            (failures, delay)
+        );
+    }
+}
+
+#[test]
+fn the_good_records_of_a_batch_that_fails_whole_do_not_wait_for_each_halving() {
+    let want = Want {
+        max_records: 5_000,
+        ..WANT
+    };
+    for bad in [0, 1, 1_234, 2_499, 2_500, 3_333, 4_999] {
+        let mut script = Script::new(&unkeyed(5_000));
+        let (began, mut acked) = (script.now, 0);
+        while acked < 4_999 {
+            let batch = script.await_batch(want).unwrap();
+            let has_bad = offsets(&batch).contains(&bad);
+            script.answer(batch.receipt, if has_bad { &NACK } else { &Answer::Ack });
+            acked += batch.records.len() * usize::from(!has_bad);
+            script.pass(Duration::from_millis(50));
+        }
+        assert!(
+            script.now - began < 8 * SECOND,
+            "{bad}: {:?}",
+            script.now - began
+        );
+    }
+}
+
+#[test]
 fn an_expired_lease_sends_its_records_back_after_a_delay() {
     let mut script = Script::new("a");
     script.take(WANT, &[0]);
@@ -74,13 +115,18 @@ fn a_record_is_charged_when_it_fails_in_a_batch_of_one() {
 #[test]
 fn a_batch_that_fails_whole_comes_back_in_halves_and_nobody_is_charged() {
     let mut script = Script::with_dead_letters(1, 10, "abcdefgh");
-    for offsets in [&[0, 1, 2, 3, 4, 5, 6, 7][..], &[0, 1, 2, 3], &[0, 1]] {
+    for offsets in [
+        &[0, 1, 2, 3, 4, 5, 6, 7][..],
+        &[0, 1, 2, 3],
+        &[4, 5, 6, 7],
+        &[0, 1],
+    ] {
         let batch = script.take(WANT, offsets);
         script.answer(batch, &NACK);
         script.pass(MINUTE);
     }
     assert!(script.write_letters().is_empty());
-    for offsets in [&[0][..], &[1], &[2, 3], &[4, 5, 6, 7]] {
+    for offsets in [&[2, 3][..], &[4, 5], &[6, 7], &[0], &[1]] {
         let batch = script.take(WANT, offsets);
         script.ack(batch);
     }
@@ -118,9 +164,10 @@ fn one_record_in_a_hundred_that_kills_the_worker_is_alone_dead_lettered() {
 fn unavailable_charges_nothing_and_splits_nothing() {
     let mut script = Script::with_dead_letters(1, 10, "abcd");
     for _ in 0..3 {
-        let batch = script.take(WANT, &[0, 1, 2, 3]);
-        script.answer(batch.for_record(0), &UNAVAILABLE);
-        script.answer(batch, &UNAVAILABLE);
+        let batch = script.lend(WANT);
+        assert_eq!(batch.records.len(), 4);
+        script.answer(batch.receipt.for_record(0), &UNAVAILABLE);
+        script.answer(batch.receipt, &UNAVAILABLE);
         script.pass(MINUTE);
     }
     assert!(script.write_letters().is_empty());
@@ -131,7 +178,7 @@ fn a_drain_charges_nothing() {
     let mut script = Script::with_dead_letters(1, 10, "ab");
     let nacked = script.take(ONE, &[0]);
     script.take(ONE, &[1]);
-    script.engine.drain(&[id(0)]);
+    script.engine.drain(script.now, &[id(0)]);
     script.answer(nacked, &NACK);
     assert!(!script.engine.is_drained(&[id(0)]));
     script.pass(LEASE);
@@ -140,14 +187,31 @@ fn a_drain_charges_nothing() {
 }
 
 #[test]
-fn counts_start_again_with_a_new_ownership() {
-    let mut script = Script::with_dead_letters(2, 10, "");
-    for _ in 0..3 {
-        script.add(0, 0, "a");
-        let batch = script.lend(WANT);
-        assert_eq!(batch.records[0].attempt, 1);
-        script.answer(batch.receipt, &NACK);
-        assert!(script.write_letters().is_empty());
+fn failures_and_delays_outlive_a_restart_under_any_ordering() {
+    for ordering in [Ordering::Key, Ordering::Partition, Ordering::None] {
+        let settings = Settings {
+            ordering,
+            ..SETTINGS
+        };
+        let mut script = Script::with(settings.clone(), "a");
+        for failures in 0..3 {
+            let batch = script.await_batch(WANT).unwrap();
+            assert_eq!(
+                (batch.records[0].attempt, batch.records[0].failures),
+                (1, failures)
+            );
+            let later = Answer::Nack {
+                delay: Some(60 * MINUTE),
+                reason: None,
+                unavailable: false,
+            };
+            script.answer(batch.receipt, &later);
+            script.engine.drain(script.now, &[id(0)]);
+            script.store_due();
+            script.restart(settings.clone());
+            script.pass(59 * MINUTE);
+            script.expect(WANT, &[]);
+        }
     }
 }
 
@@ -162,5 +226,6 @@ fn with_no_dead_letter_topic_a_record_is_retried_for_ever() {
         );
         script.answer(batch.receipt, &NACK);
     }
-    assert!(script.engine.poll_letter().is_none() && script.next_commit().is_none());
+    assert!(script.engine.poll_letter().is_none());
+    assert_eq!(script.commit_point(), 0);
 }

@@ -1,6 +1,7 @@
 use super::*;
 
 const BUFFER_BYTES: usize = 1 << 20;
+const FETCHES_PER_TICK: usize = 200;
 const TICK: Duration = Duration::from_millis(100);
 
 /// Endless backlogs behind the least fair of clients: it always has the lowest partition's records.
@@ -50,18 +51,20 @@ impl Backlogs {
                 }
             }
             self.script.pass(TICK);
-            // The last read may cross the line.
+            // The last read may cross the line, and so may the bookkeeping of leases and failures.
+            let slack = BUFFER_BYTES / if stuck.is_some() { 4 } else { 50 };
             let held = self.script.engine.snapshot(self.script.now).buffer_bytes;
-            assert!(held < BUFFER_BYTES + BUFFER_BYTES / 50, "{held}");
+            assert!(held < BUFFER_BYTES + slack, "{held}");
         }
     }
 
+    /// Parked records take no room, so the network is the only other limit.
     fn read(&mut self, keys: &str) {
-        loop {
+        for _ in 0..FETCHES_PER_TICK {
             let flow = self
                 .script
                 .engine
-                .poll_flow(self.script.now, Duration::ZERO);
+                .poll_flow(self.script.now, Stream::First, Duration::ZERO);
             for (ids, is_paused) in [(flow.resume, false), (flow.pause, true)] {
                 ids.iter()
                     .for_each(|id| self.paused[id.number as usize] = is_paused);
@@ -154,19 +157,29 @@ fn partitions_that_stick_one_after_another_leave_room_for_the_last() {
         let mut position = 0;
         // Like the reader, this takes all the room that it is given before it carries out a pause.
         let was_paused = (0..100).any(|_| {
-            let flow = script.engine.poll_flow(script.now, Duration::ZERO);
+            let flow = script
+                .engine
+                .poll_flow(script.now, Stream::First, Duration::ZERO);
             let filled = buffer_bytes(&script) + flow.room;
             while buffer_bytes(&script) < filled {
-                script.feed(stuck, position, "a");
+                script.feed(stuck, position, "-");
                 position += 1;
             }
-            script.try_lend(WANT);
+            // Records on lease cannot be parked.
+            let lease = 60 * MINUTE;
+            while script.try_lend(Want { lease, ..WANT }).is_some() {}
             script.pass(TICK);
             flow.pause.contains(&id(stuck))
         });
         assert!(was_paused, "partition {stuck} after {position} records");
     }
-    assert!(script.engine.poll_flow(script.now, Duration::ZERO).room > 0);
+    assert!(
+        script
+            .engine
+            .poll_flow(script.now, Stream::First, Duration::ZERO)
+            .room
+            > 0
+    );
 }
 
 #[test]
@@ -193,7 +206,9 @@ fn a_trickle_does_not_keep_a_backlog_resting_for_a_partition_that_cannot_be_fetc
     script.engine.handle_log_end(&id(2), 0);
     let (mut is_paused, mut position) = (false, 0);
     for tick in 0..100 {
-        let flow = script.engine.poll_flow(script.now, Duration::ZERO);
+        let flow = script
+            .engine
+            .poll_flow(script.now, Stream::First, Duration::ZERO);
         is_paused = (is_paused || flow.pause.contains(&id(0))) && !flow.resume.contains(&id(0));
         if !is_paused {
             script.feed(0, position, "a");

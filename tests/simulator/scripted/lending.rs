@@ -29,23 +29,15 @@ fn a_full_buffer_does_not_wait_for_min_records() {
     );
     script.expect(want, &[]);
     script.engine.take_wakeups();
-    assert_eq!(script.engine.poll_flow(script.now, Duration::ZERO).room, 0);
+    assert_eq!(
+        script
+            .engine
+            .poll_flow(script.now, Stream::First, Duration::ZERO)
+            .room,
+        0
+    );
     assert!(script.engine.take_wakeups().receivers);
     assert_eq!(script.lend(want).records.len(), 8);
-}
-
-#[test]
-fn a_batch_that_never_reached_the_app_comes_again_at_once_as_new() {
-    let mut script = Script::new("ab");
-    let receipt = script.take(WANT, &[0, 1]);
-    script.engine.recall(receipt);
-    let attempts: Vec<u32> = script
-        .lend(WANT)
-        .records
-        .iter()
-        .map(|lent| lent.attempt)
-        .collect();
-    assert_eq!(attempts, [1, 1]);
 }
 
 #[test]
@@ -94,6 +86,28 @@ fn the_oldest_record_goes_first_even_when_it_has_come_back() {
     script.pass(MINUTE);
     for offset in 1..4 {
         script.expect(ONE, &[offset]);
+    }
+}
+
+#[test]
+fn retries_take_turns_with_each_other_and_with_the_rest() {
+    let mut script = Script::new("abcde");
+    let at_once = Answer::Nack {
+        delay: Some(Duration::ZERO),
+        reason: None,
+        unavailable: true,
+    };
+    let batch = script.take(
+        Want {
+            max_records: 2,
+            ..WANT
+        },
+        &[0, 1],
+    );
+    script.answer(batch, &at_once);
+    for offset in [0, 2, 1, 3, 0, 4, 1, 0] {
+        let receipt = script.take(ONE, &[offset]);
+        script.answer(receipt, if offset < 2 { &at_once } else { &Answer::Ack });
     }
 }
 
@@ -214,11 +228,13 @@ fn a_lease_extended_across_five_lease_lengths_is_delivered_once() {
 #[test]
 fn a_pause_stops_lending_and_covers_later_assignments() {
     let mut script = Script::new("a");
-    script.engine.set_paused(None, true);
+    script.engine.set_paused(script.now, None, true);
     script.add(1, 10, "a");
     script.expect(WANT, &[]);
     assert_eq!(
-        script.engine.set_paused(Some(("orders", Some(1))), false),
+        script
+            .engine
+            .set_paused(script.now, Some(("orders", Some(1))), false),
         [id(0)]
     );
     script.expect(WANT, &[10]);

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use pillion::engine::{Answer, Receipt, Refusal, Refused, Want};
+use pillion::engine::{Answer, Decline, DeclineKind, Receipt, Refusal, Refused, Want};
 
 use super::{Event, Watch, World};
 use crate::ledger::{Name, Verb};
-use crate::plan::{millis, pick};
+use crate::plan::{millis, pick, schemas_of};
 
 /// A receive that is waiting for records.
 pub(super) struct Waiter {
@@ -101,25 +101,19 @@ impl World {
         }
         let loan = self
             .ledger
-            .lend(&batch, self.now + want.lease, want.max_per_lane);
+            .lend(&self.logs, &batch, self.now + want.lease, want.max_per_lane);
 
-        let mut sent = count;
-        if self.happens(|odds| odds.recall) {
-            // The reply was not sent, or was cut short.
-            sent = self.rng.usize(..count) * self.rng.usize(0..=1);
-            match sent {
-                0 => self.engine.recall(batch.receipt),
-                _ => {
-                    (batch.iter().skip(sent)).for_each(|(_, _, unsent)| self.engine.recall(unsent))
-                }
-            }
-            self.ledger.recall(loan, sent);
-            self.check_state("P5");
+        if self.plan.settings.schemas_of.is_some() {
+            let mut needed = batch
+                .records
+                .iter()
+                .flat_map(|lent| schemas_of(&lent.record));
+            assert!(
+                needed.all(|id| id.is_none_or(|id| self.schemas.contains(&id))),
+                "P7: lent before its schema"
+            );
         }
-        let busy = match sent {
-            0 => millis(&mut self.rng, 1..30),
-            _ => self.work_through(loan, sent, want.lease),
-        };
+        let busy = self.work_through(loan, count, want.lease);
         self.after(busy, Event::Receive { worker });
         true
     }
@@ -176,9 +170,10 @@ impl World {
 
     fn is_poisoned(&self, names: &[Name]) -> bool {
         let mut offsets = names.iter().flat_map(|&name| self.ledger.offsets(name));
-        self.plan
-            .poison_every
-            .is_some_and(|every| offsets.any(|offset| offset % every == 0))
+        let mut lanes = names.iter().flat_map(|&name| self.ledger.lanes(name));
+        lanes.any(|lane| (0..self.plan.stuck_keys.into()).contains(&lane))
+            || (self.plan.poison_every)
+                .is_some_and(|every| offsets.any(|offset| offset % every == 0))
     }
 
     fn choose_answer(&mut self, names: &[Name]) -> Call {
@@ -228,6 +223,9 @@ impl World {
         let refused = match call {
             Call::Answer(verb) => {
                 let answer = self.answer_for(verb);
+                if verb == Verb::Ack && self.rng.bool() {
+                    self.engine.handle_push_taken(self.now, receipts[0]);
+                }
                 self.engine.handle_answer(self.now, &receipts, &answer)
             }
             Call::Extend(lease) => self.engine.handle_extend(self.now, &receipts, lease),
@@ -247,7 +245,9 @@ impl World {
                 Err(refused) => refused,
             },
         };
-        let promise = self.ledger.check_refusals(&expected, &refused);
+        let is_sure = names.iter().all(|&name| self.ledger.is_sure_of(name));
+        let promise =
+            (self.ledger).check_refusals(if is_sure { &expected } else { &refused }, &refused);
         self.check_state(promise);
     }
 
@@ -263,6 +263,11 @@ impl World {
         match verb {
             Verb::Ack => Answer::Ack,
             Verb::Reject => Answer::Reject { reason: None },
+            Verb::Nack if self.rng.u8(..4) == 0 => Answer::Declined(Decline {
+                kind: pick(&mut self.rng, &[DeclineKind::Busy, DeclineKind::Doubtful]),
+                retry_after: None,
+                reason: "declined".into(),
+            }),
             Verb::Nack => Answer::Nack {
                 delay: pick(&mut self.rng, &[None, None, Some(0), Some(300)])
                     .map(Duration::from_millis),

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
-use pillion::engine::{Commit, CommitError};
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+
+use pillion::engine::{Commit, CommitError, HeadKind, metadata};
 use pillion::group::{self, CommitFailure, Protocol};
 use pillion::record::PartitionId;
 
 use super::{Event, World};
-use crate::broker::progress_of;
+use crate::broker::{anchors, metadata_of};
 use crate::plan::millis;
 
 /// How long a commit waits behind a join before its connection is dropped.
@@ -69,18 +72,85 @@ impl World {
             timed_out
         } else if is_too_large {
             self.reach("metadata too large");
+            self.note_probe(false);
             other(CommitError::MetadataTooLarge)
         } else if is_denied {
             self.reach("topic denied");
             self.excuse(true, true);
             other(CommitError::Topic("topic_authorization_failed".into()))
         } else {
+            self.note_probe(true);
             (is_stored, self.coordinator.heard_at) = (Some(true), self.now);
             Ok(())
         };
         self.store_in_flight(is_stored);
         self.client().has_commit = false;
         self.tell_machine(group::Event::Committed(result));
+    }
+
+    /// Lending waits a second for each answer about the limit on metadata, and then assumes.
+    fn note_probe(&mut self, is_last: bool) {
+        if let Some(since) = self
+            .member
+            .probing_since
+            .filter(|_| !self.member.knows_limit)
+        {
+            let is_low = self.plan.metadata_limit < metadata::DEFAULT_LIMIT;
+            self.was_limit_assumed |= is_low && self.now >= since + Duration::from_secs(1);
+            (self.member.probing_since, self.member.knows_limit) = (Some(self.now), is_last);
+        }
+    }
+
+    fn note_shapes(&mut self, commit: &Commit) {
+        let metadata = metadata_of(commit);
+        let has = |kind| metadata.progress.heads.iter().any(|head| head.kind == kind);
+        for (is_reached, situation) in [
+            (!metadata.progress.settled.is_empty(), "commit with ranges"),
+            (has(HeadKind::From), "commit with a run"),
+            (
+                has(HeadKind::After),
+                "commit with a run after a settled record",
+            ),
+            (
+                has(HeadKind::Single) && has(HeadKind::After),
+                "run carried under another ordering",
+            ),
+            (!anchors(&metadata.progress).is_empty(), "short hashes"),
+            (metadata.pointer.is_some(), "commit with a snapshot"),
+            (metadata.owner.suspect.is_some(), "suspect named"),
+        ] {
+            if is_reached {
+                self.ledger.reached.insert(situation);
+            }
+        }
+    }
+
+    /// Leaves each partition with some of its records settled, in no order at all.
+    pub(super) fn commit_as_0_1_0(&mut self) {
+        for log in self.logs.iter_mut().filter(|log| !log.entries.is_empty()) {
+            let (offset, mut bytes) = (log.entries[0].offset, log.topic_id.0.to_vec());
+            let mut end = offset;
+            for entry in &log.entries {
+                if entry.offset > end && self.rng.bool() {
+                    // Each gap in two bytes, which is not the shortest form and is read all the same.
+                    let gap = entry.offset - end;
+                    bytes.extend([gap as u8 | 0x80, (gap >> 7) as u8, 1]);
+                    end = entry.offset + 1;
+                }
+            }
+            bytes.extend(
+                crc32fast::hash(&[&offset.to_be_bytes(), &bytes[..]].concat()).to_be_bytes(),
+            );
+            let commit = Commit {
+                partition: log.id.clone(),
+                offset,
+                leader_epoch: Some(log.epoch()),
+                metadata: format!("pillion1:{}", URL_SAFE_NO_PAD.encode(bytes)),
+                is_renewal: false,
+            };
+            self.ledger.note_finished(log, log.passed_by(&commit));
+            log.commit = Some(commit);
+        }
     }
 
     fn is_denied(&self, id: &PartitionId) -> bool {
@@ -94,9 +164,7 @@ impl World {
                 && !self.is_denied(&commit.partition)
                 && is_stored.unwrap_or_else(|| self.rng.bool())
             {
-                if !progress_of(&commit).settled.is_empty() {
-                    self.reach("commit with ranges");
-                }
+                self.note_shapes(&commit);
                 let partition = self.ledger.partition(&commit.partition);
                 self.logs[partition].commit = Some(commit);
             }

@@ -8,9 +8,9 @@ use pillion::group::{self, Action, Command, Found, Membership, Notice, Protocol}
 use pillion::record::PartitionId;
 
 use super::handovers::Departure;
-use super::{Event, World};
+use super::{Event, World, clock};
 use crate::coordinator::{Client, News, Partitions, Subscription};
-use crate::plan::Plan;
+use crate::plan::{Plan, draw_ordering};
 
 /// All that ends with the process.
 pub(super) struct Member {
@@ -25,6 +25,9 @@ pub(super) struct Member {
     pub departure: Option<Departure>,
     pub has_been_seated: bool,
     pub was_fenced: bool,
+    /// Since when it has waited for an answer about the limit on metadata.
+    pub probing_since: Option<Instant>,
+    pub knows_limit: bool,
 }
 
 impl Member {
@@ -39,6 +42,8 @@ impl Member {
             departure: None,
             has_been_seated: false,
             was_fenced: false,
+            probing_since: None,
+            knows_limit: false,
         }
     }
 
@@ -74,7 +79,7 @@ impl World {
             self.tell_machine(group::Event::TopicIds(ids.collect()));
         }
         self.let_peer_work();
-        (self.woken.member, self.woken.reader) = (true, true);
+        (self.woken.member, self.woken.reader, self.woken.rereader) = (true, true, true);
     }
 
     pub(super) fn pass_on(&mut self, news: Option<News>) {
@@ -195,9 +200,12 @@ impl World {
                 ..
             } => {
                 self.check_handover_in_time(is_drained, is_committed);
-                for id in partitions.iter().filter(|_| is_committed) {
+                for id in partitions
+                    .iter()
+                    .filter(|_| is_committed && !self.was_limit_assumed)
+                {
                     let log = &self.logs[self.ledger.partition(id)];
-                    self.ledger.check_handover(log, self.plan.metadata_limit);
+                    self.ledger.check_handover(log);
                 }
                 self.end_ownerships(&partitions);
             }
@@ -233,13 +241,14 @@ impl World {
             (self.ledger.partition(id), self.member.starts[id].clone());
         let log = &self.logs[partition];
         let is_outdated =
-            found.start.topic_id != log.topic_id || !self.coordinator.is_ours(partition);
+            found.start.origin.topic != log.topic_id || !self.coordinator.is_ours(partition);
         let is_current = found.start.committed == log.find_start().start.committed;
         assert!(
-            is_current || is_outdated,
+            is_current || is_outdated || log.has_lost_snapshots,
             "P2: {id} began from a commit that has since moved"
         );
-        self.ledger.begin(partition, &found.start, passed);
+        self.ledger.begin(log, &found.start, passed);
+        self.member.probing_since.get_or_insert(self.now);
         let member_id = self.client().view(Protocol::Eager).member_id;
         self.member.owned_as.insert(partition, member_id);
     }
@@ -258,7 +267,7 @@ impl World {
     fn let_peer_work(&mut self) {
         for (partition, log) in self.logs.iter_mut().enumerate() {
             if !self.is_calm && !self.coordinator.is_ours(partition) && self.rng.u8(..12) == 0 {
-                self.ledger.pass_over(partition, log, log.end);
+                self.ledger.pass_over(log, log.end);
                 log.commit = Some(Commit {
                     partition: log.id.clone(),
                     offset: log.end,
@@ -283,9 +292,21 @@ impl World {
         self.ledger.current.fill(None);
         self.member = Member::new(&self.plan, self.now);
         self.plan.settings.seed = self.rng.u64(..);
-        self.engine = Engine::new(self.plan.settings.clone(), self.now);
-        (self.agenda).retain(|_, event| !matches!(event, Event::WriteEnds(_)));
-        self.cursors.fill(None);
+        if self.plan.does_ordering_change {
+            self.plan.settings.ordering = draw_ordering(&mut self.rng);
+            self.ledger.ordering = self.plan.settings.ordering;
+        }
+        self.engine = Engine::new(self.plan.settings.clone(), clock(self.began, self.now));
+        (self.agenda).retain(|_, event| {
+            !matches!(
+                event,
+                Event::WriteEnds(_) | Event::SnapshotEnds(_) | Event::SchemaEnds(_)
+            )
+        });
+        self.schemas.clear();
+        self.cursors
+            .iter_mut()
+            .for_each(|cursors| cursors.fill(None));
         self.paused.fill(false);
         self.watches.clear();
         self.timer = None;

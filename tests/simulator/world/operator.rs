@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use pillion::engine::SkipError;
 use pillion::engine::metadata::TopicId;
 use pillion::group::{self, Command, Protocol, REVOKE_MARGIN, Stop};
 use pillion::record::Position;
 
-use super::{Event, Watch, World, Write};
+use super::{Event, Watch, World};
+use crate::broker::Entry;
 use crate::coordinator::Subscription;
 use crate::plan::{Fault, millis};
 
@@ -67,13 +67,22 @@ impl World {
             }
             Fault::Crash => self.restart(),
             Fault::Seek => self.seek(one),
-            Fault::Skip => self.begin_skip(one),
+            Fault::Skip => self.skip(one),
             Fault::Pause => {
                 let scope = (self.rng.u8(..4) > 0).then(|| (one, self.rng.bool()));
                 let is_paused = self.rng.bool();
                 self.set_paused(scope, is_paused);
             }
-            Fault::Election | Fault::Retention | Fault::Recreate => self.change_log(fault, one),
+            Fault::Election | Fault::Retention | Fault::Compaction | Fault::Recreate => {
+                self.change_log(fault, one)
+            }
+            Fault::LoseSnapshots => {
+                let log = &mut self.logs[one];
+                log.has_lost_snapshots |= !log.snapshots.is_empty();
+                log.snapshots
+                    .iter_mut()
+                    .for_each(|(_, bytes)| bytes.clear());
+            }
         }
     }
 
@@ -117,8 +126,9 @@ impl World {
                 somewhere
             }),
             Fault::Retention => log.delete_before(somewhere),
+            Fault::Compaction => log.compact(somewhere),
             // A commit with no room for the topic's id cannot be told from the new topic's.
-            _ if self.plan.metadata_limit < 60 => {}
+            _ if self.plan.metadata_limit < 100 => {}
             _ => {
                 let (topic, id) = (
                     log.id.topic.clone(),
@@ -128,6 +138,9 @@ impl World {
                 of_topic.for_each(|log| log.recreate(id));
             }
         }
+        self.logs
+            .iter()
+            .for_each(|log| self.ledger.note_removals(log));
         let count = self.rng.usize(..30);
         self.produce(count);
     }
@@ -138,7 +151,7 @@ impl World {
             let id = &self.logs[partition].id;
             (&*id.topic, (!is_whole_topic).then_some(id.number))
         });
-        self.engine.set_paused(scope, is_paused);
+        self.engine.set_paused(self.now, scope, is_paused);
         for (log, paused) in self.logs.iter().zip(&mut self.paused) {
             if scope.is_none_or(|(topic, number)| {
                 topic == &*log.id.topic && number.is_none_or(|number| number == log.id.number)
@@ -161,7 +174,7 @@ impl World {
             offset: to,
             ..log.end_position()
         };
-        self.ledger.seek(partition, log, target);
+        self.ledger.seek(partition, log, to);
         // The operator may take back what is stored, and no watch is to blame for that.
         for watch in &mut self.watches {
             watch
@@ -178,22 +191,27 @@ impl World {
         self.reach("seek");
     }
 
-    fn begin_skip(&mut self, partition: usize) {
-        let Some(offset) = self.rng.choice(self.ledger.unsettled(partition)) else {
+    fn skip(&mut self, partition: usize) {
+        let log = &self.logs[partition];
+        let snapshot = self.engine.snapshot(self.now).partitions.into_iter();
+        let lanes = snapshot
+            .filter(|it| it.id == log.id)
+            .flat_map(|it| it.lanes);
+        let known = lanes.filter_map(|lane| Some(Entry::of(lane.offset, &lane.record?)));
+        let Some(entry) = self.rng.choice(Vec::from_iter(known)) else {
             return;
         };
-        match self.engine.find_to_skip(&self.logs[partition].id, offset) {
-            Ok(letter) => self.write(&letter, true),
-            Err(SkipError::Behind(first)) => assert!(first < offset),
-            Err(error) => panic!("offset {offset} is held, but a skip says {error:?}"),
+        let id = self
+            .engine
+            .handle_skip(self.now, &log.id, entry.offset, false);
+        let ownership = self.ledger.hold(log, entry);
+        self.ledger.check_first_in_lane(log, ownership, &entry);
+        if self.plan.settings.dead_letter.is_none() {
+            self.ledger.finish(ownership, entry.offset);
         }
-    }
-
-    pub(super) fn end_skip(&mut self, write: &Write) {
-        let was_written = self.plan.settings.dead_letter.is_some();
         self.watches.push(Watch {
-            id: self.engine.handle_skip(self.now, write.ticket, was_written),
-            records: vec![(write.ownership, write.offset)],
+            id: id.expect("a lane's first record can be skipped"),
+            records: vec![(ownership, entry.offset)],
             seek: None,
         });
         self.reach("skip");

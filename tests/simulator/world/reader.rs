@@ -1,8 +1,8 @@
-//! The reader's side: fetching what the engine asks for, and finding that a log has changed.
+//! The readers' side: fetching what the engine asks for, and finding that a log has changed.
 
 use std::time::Duration;
 
-use pillion::engine::ReadId;
+use pillion::engine::{ReadId, Reset, Stream};
 use pillion::record::Position;
 
 use super::World;
@@ -19,17 +19,18 @@ pub(super) struct Cursor {
 
 impl World {
     pub(super) fn has_read_all(&self) -> bool {
-        let mut cursors = self.cursors.iter().zip(&self.logs);
+        let mut cursors = self.cursors[Stream::First as usize].iter().zip(&self.logs);
         cursors.all(|(cursor, log)| cursor.is_some_and(|it| it.announced_end == Some(log.end)))
     }
 
     /// Reads from whichever partition the client has fetched; the engine can only pause them.
-    pub(super) fn read(&mut self) {
-        let flow = self.engine.poll_flow(self.now, Duration::ZERO);
+    pub(super) fn read(&mut self, stream: Stream) {
+        let flow = self.engine.poll_flow(self.now, stream, Duration::ZERO);
         for (ids, is_paused) in [(&flow.resume, false), (&flow.pause, true)] {
             for id in ids {
                 self.trace(format_args!("  fetching {id}: {}", !is_paused));
-                if let Some(cursor) = &mut self.cursors[self.ledger.partition(id)] {
+                if let Some(cursor) = &mut self.cursors[stream as usize][self.ledger.partition(id)]
+                {
                     cursor.is_paused = is_paused;
                 }
                 self.ledger.reached.insert("fetching paused");
@@ -38,10 +39,13 @@ impl World {
         // The real one also replaces its client now and then, for reasons of its own.
         let is_replaced = !self.is_calm && self.rng.u8(..50) == 0;
         if flow.have_reads_changed || is_replaced {
-            self.follow_reads(is_replaced);
+            self.follow_reads(stream, is_replaced);
         }
         let has_news = |&partition: &usize| {
-            let (cursor, log) = (&self.cursors[partition], &self.logs[partition]);
+            let (cursor, log) = (
+                &self.cursors[stream as usize][partition],
+                &self.logs[partition],
+            );
             let is_cut = |it: &Cursor| it.position.is_some_and(|at| log.cut_before(at).is_some());
             cursor.is_some_and(|it| {
                 !it.is_paused && (it.announced_end != Some(log.end) || is_cut(&it))
@@ -50,20 +54,24 @@ impl World {
         let fetched: Vec<usize> = (0..self.logs.len()).filter(has_news).collect();
         match self.rng.choice(fetched) {
             Some(partition) if flow.room > 0 => {
-                self.read_from(partition, flow.room);
-                self.woken.reader = true;
+                self.read_from(stream, partition, flow.room);
+                self.woken.reader |= stream == Stream::First;
+                self.woken.rereader |= stream == Stream::Again;
             }
             Some(_) => self.reach("full buffer"),
             None => {}
         }
     }
 
-    fn follow_reads(&mut self, is_replaced: bool) {
-        let old = std::mem::replace(&mut self.cursors, vec![None; self.logs.len()]);
-        for read in self.engine.reads() {
+    fn follow_reads(&mut self, stream: Stream, is_replaced: bool) {
+        let old = std::mem::replace(
+            &mut self.cursors[stream as usize],
+            vec![None; self.logs.len()],
+        );
+        for read in self.engine.reads(stream) {
             let partition = self.ledger.partition(&read.partition);
             let kept = old[partition].filter(|old| old.read == read.id && !is_replaced);
-            self.cursors[partition] = kept.or(Some(Cursor {
+            self.cursors[stream as usize][partition] = kept.or(Some(Cursor {
                 read: read.id,
                 position: read.from,
                 is_paused: read.is_paused,
@@ -72,23 +80,23 @@ impl World {
         }
     }
 
-    fn read_from(&mut self, partition: usize, mut room: usize) {
+    fn read_from(&mut self, stream: Stream, partition: usize, mut room: usize) {
         let (log, cursor) = (
             &self.logs[partition],
-            self.cursors[partition].as_mut().unwrap(),
+            self.cursors[stream as usize][partition].as_mut().unwrap(),
         );
         assert!(
             self.engine.is_reading(&log.id, cursor.read),
             "wake-up: a read ended unannounced"
         );
         if let Some(cut) = cursor.position.and_then(|at| log.cut_before(at)) {
-            self.ledger.truncate(partition, cut);
-            self.engine.handle_truncated(self.now, &log.id, cut);
+            let reset = self.engine.handle_truncated(self.now, stream, &log.id, cut);
+            self.follow_reset(partition, reset);
             return self.reach("log truncated");
         }
         let mut next = cursor.position.map_or(log.start, |at| at.offset);
         if !(log.start..=log.end).contains(&next) {
-            self.engine.handle_out_of_range(&log.id);
+            self.engine.handle_out_of_range(stream, &log.id);
             return self.reach("out of range");
         }
         let mut records = Vec::new();
@@ -98,7 +106,8 @@ impl World {
         {
             let fetched = entry.fetch();
             room = room.saturating_sub(fetched.cost());
-            (self.ledger).read(partition, log.topic_id, entry, fetched.record.size());
+            self.fetched
+                .push((fetched.record.clone(), fetched.record.touch() - 1));
             next = entry.offset + 1;
             cursor.position = Some(Position {
                 offset: next,
@@ -106,23 +115,38 @@ impl World {
             });
             records.push(fetched);
         }
-        let was_reset = if records.is_empty() {
+        let reset = if records.is_empty() {
             let end = Position {
                 offset: log.end,
                 leader_epoch: log.last_epoch(),
             };
             (cursor.position, cursor.announced_end) = (Some(end), Some(log.end));
-            self.ledger.catch_up(partition, end);
-            self.engine.handle_caught_up(self.now, &log.id, end)
+            self.engine.handle_caught_up(self.now, stream, &log.id, end)
         } else {
-            self.engine.handle_records(self.now, &log.id, records)
+            self.engine
+                .handle_records(self.now, stream, &log.id, records)
         };
-        self.trace(format_args!("  read {} up to {next}", log.id));
+        self.trace(format_args!("  read {} up to {next}, {stream:?}", log.id));
+        if stream == Stream::Again {
+            self.reach("read again");
+        }
+        self.follow_reset(partition, reset);
+        self.fetched
+            .retain(|(record, alone)| record.touch() > *alone);
+        let sizes = self.fetched.iter().map(|(record, _)| record.size());
+        (self.ledger).check_memory(&self.plan, &self.engine.snapshot(self.now), sizes);
+    }
+
+    fn follow_reset(&mut self, partition: usize, reset: Option<Reset>) {
+        let log = &self.logs[partition];
         assert!(
-            !was_reset || log.has_lost_records,
+            reset.is_none() || log.has_lost_records,
             "P2: {} was taken for reset",
             log.id
         );
-        (self.ledger).check_memory(&self.plan, &self.engine.snapshot(self.now));
+        if let Some(Reset::Back(cut)) = reset {
+            self.ledger.go_back(partition, cut);
+            self.reach("went back");
+        }
     }
 }

@@ -1,0 +1,85 @@
+//! Choosing the bytes to drop: first those that will be wanted last.
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use super::{Budget, STUCK_AFTER};
+use crate::engine::ids::PartitionIndex;
+use crate::engine::partition::{Partitions, Rules};
+use crate::engine::settings::Ordering;
+use crate::engine::store::{Class, Parkable};
+
+/// Frees about half of the pool, if that much waits. Returns how much it freed, and whether a
+/// partition has a new read.
+pub fn park(
+    now: Instant,
+    budget: Budget,
+    is_app_short: bool,
+    partitions: &mut Partitions,
+    rules: &Rules,
+) -> (usize, bool) {
+    let (target, keep) = (budget.pool() * 5 / 8, budget.lane_bytes(partitions));
+    let mut lanes = parkable(partitions);
+    let mut freed = 0;
+
+    // A lane that moves is parked only for lanes that the app would take and does not have.
+    let may_park_moving = is_app_short && rules.ordering == Ordering::Key;
+    lanes.sort_by_key(|(_, it)| (it.class != Class::Waiting, Reverse(it.follower_bytes)));
+    let park_followers = |partitions: &mut Partitions, freed: &mut usize, class, keep| {
+        let of_class = lanes.iter().filter(|(_, it)| it.class == class);
+        for (index, lane) in of_class.take_while(|(_, it)| it.follower_bytes > 2 * keep) {
+            if *freed < target {
+                let may_fold = partitions[*index].may_fold(rules);
+                *freed += (partitions[*index].lanes).park_followers(lane.lane, keep, may_fold);
+            }
+        }
+    };
+    park_followers(partitions, &mut freed, Class::Waiting, 0);
+    if may_park_moving {
+        park_followers(partitions, &mut freed, Class::Moving, keep);
+    }
+
+    let mut has_new_reads = false;
+    for index in partitions.indexes() {
+        let (partition, share) = (&partitions[index], budget.share(partitions));
+        let is_stuck = partition.full_for(now).is_some_and(|it| it >= STUCK_AFTER);
+        if freed < target && is_stuck && partition.queued_bytes() > share / 2 {
+            freed += partition.queued_bytes();
+            let read = partitions.next_read();
+            partitions[index].drop_queue(read);
+            has_new_reads = true;
+        }
+    }
+
+    // A head's bytes are what its next try needs, so they go only if little else could.
+    if freed < target / 2 {
+        lanes.retain(|(_, lane)| lane.is_head_idle);
+        lanes.sort_by_key(|(_, lane)| Reverse(lane.due));
+        for (index, lane) in &lanes {
+            if freed < target {
+                let may_fold = partitions[*index].may_fold(rules);
+                freed += partitions[*index].lanes.park_head(lane.lane, may_fold);
+            }
+        }
+    }
+    (freed, has_new_reads)
+}
+
+/// Takes back what slow lanes hold of the records read again, beyond their part.
+pub fn trim_refilled(budget: Budget, partitions: &mut Partitions, rules: &Rules) {
+    let keep = budget.lane_bytes(partitions);
+    for (index, lane) in parkable(partitions) {
+        if lane.class == Class::Refilled && lane.follower_bytes > 2 * keep {
+            let may_fold = partitions[index].may_fold(rules);
+            (partitions[index].lanes).park_followers(lane.lane, keep, may_fold);
+        }
+    }
+}
+
+fn parkable(partitions: &Partitions) -> Vec<(PartitionIndex, Parkable)> {
+    let lanes = partitions.iter().flat_map(|partition| {
+        let index = partition.ownership.index;
+        partition.lanes.parkable().map(move |lane| (index, lane))
+    });
+    lanes.collect()
+}
