@@ -61,7 +61,7 @@ fn json_is_embedded_unchanged_and_the_rest_is_flagged() {
 fn a_record_larger_than_max_bytes_and_the_buffer_arrives_alone() {
     let kafka = Kafka::shared();
     let topic = kafka.topic(1);
-    topic.configure("max.message.bytes", "8000000");
+    topic.configure(&[("max.message.bytes", "8000000")]);
     let large = Record::new("large", noise(5 << 20));
     let records = [
         Record::new("before", "1"),

@@ -97,7 +97,7 @@ fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
     let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
     // Above the producer's own default limit, which must not be what refuses the record.
     for topic in [&topic, &dead_letters] {
-        topic.configure("max.message.bytes", "2000000");
+        topic.configure(&[("max.message.bytes", "2000000")]);
     }
     let value = noise(2_000_000 - 100);
     kafka
@@ -110,7 +110,7 @@ fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
     assert_write_fails_and_commit_holds(&group, &sidecar);
     sidecar.wait_for_log("max.message.bytes");
 
-    dead_letters.configure("max.message.bytes", "3000000");
+    dead_letters.configure(&[("max.message.bytes", "3000000")]);
     group.wait_for_committed(&[1]);
     let letters = contents(&dead_letters);
     assert!(letters.len() == 1 && letters[0].value == Some(value));
@@ -120,7 +120,7 @@ fn a_record_that_our_headers_make_too_large_is_reported_and_never_dropped() {
 fn a_dead_letter_that_is_too_large_neither_holds_back_nor_repeats_the_others() {
     let kafka = Kafka::shared();
     let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
-    dead_letters.configure("max.message.bytes", "1000");
+    dead_letters.configure(&[("max.message.bytes", "1000")]);
     topic
         .produce((0..50).map(|n| Record::default().value(noise(if n == 20 { 2_000 } else { 10 }))));
     let group = topic.group();

@@ -1,10 +1,8 @@
 //! Acks past an unsettled record ride in the commit's metadata.
 
-use std::collections::HashSet;
-
 use serde_json::json;
 
-use crate::rig::{Cluster, Delivery, Group, Record, Settings, Sidecar, wait_until};
+use crate::rig::{Cluster, Delivery, Group, Record, Settings, Sidecar};
 use crate::samples::{backlog, offsets, patient};
 
 const ACKED: usize = 50_000;
@@ -39,38 +37,27 @@ fn acks_past_a_gap_follow_the_partition_to_another_pod_and_through_its_restarts(
 }
 
 #[test]
-fn a_low_metadata_limit_costs_duplicates_but_no_commit_and_no_record() {
+fn a_low_metadata_limit_lends_less_at_once_and_repeats_nothing() {
     let cluster = Cluster::builder()
         .property("offset.metadata.max.bytes", 128)
         .start();
     let topic = cluster.topic(1);
-    topic.produce(topic.numbered(1_000));
+    topic.produce(topic.numbered(2_000));
     let group = topic.group();
     let mut sidecar = patient(&group).start();
-    let (acked, unacked): (Vec<_>, Vec<_>) = sidecar
-        .take(1_000)
-        .into_iter()
-        .partition(|record| record.offset < 10 || record.offset % 2 == 1);
 
-    sidecar.ack(&acked);
-    group.wait_for_committed(&[10]);
-    sidecar.restart();
-
-    let mut again = HashSet::new();
-    wait_until("everything is committed", || {
-        let batch = sidecar.receive(json!({"max_records": 1_000, "wait_ms": 100}));
-        again.extend(offsets(&batch.records));
-        sidecar.ack(&batch.receipt);
-        group.committed() == [1_000]
-    });
-    assert!(
-        unacked.iter().all(|record| again.contains(&record.offset)),
-        "a record was lost"
-    );
-    assert!(
-        !again.contains(&11),
-        "the acks nearest to the commit point fit, and are kept"
-    );
+    let mut acked = Vec::new();
+    for _ in 0..3 {
+        let mut taken = sidecar.next_batch(json!({"max_records": 2_000})).records;
+        taken.retain(|_| fastrand::bool());
+        sidecar.ack_and_commit(&taken);
+        acked.extend(offsets(&taken));
+        sidecar.restart();
+    }
+    acked.extend(offsets(&sidecar.consume(2_000 - acked.len())));
+    acked.sort_unstable();
+    assert_eq!(acked, Vec::from_iter(0..2_000));
+    group.wait_for_log_ends();
 }
 
 #[test]

@@ -7,34 +7,10 @@ mod open_transaction;
 mod truncation;
 
 use std::ops::Range;
-use std::thread;
 
 use serde_json::{Value, json};
 
 use crate::rig::{Delivery, Group, PartitionStatus, Record, Sidecar, Topic, wait_for, wait_until};
-
-/// Runs cases that share a broker side by side. Each that fails says so under its own name.
-fn side_by_side<T: Send, R: Send>(
-    cases: impl IntoIterator<Item = (&'static str, T)>,
-    run: impl Fn(T) -> R + Sync,
-) -> Vec<(&'static str, R)> {
-    thread::scope(|scope| {
-        let start = |(name, case): (&'static str, T)| {
-            let thread = thread::Builder::new().name(name.to_owned());
-            (name, thread.spawn_scoped(scope, || run(case)).unwrap())
-        };
-        let threads: Vec<_> = cases.into_iter().map(start).collect();
-        let (mut passed, mut failed) = (Vec::new(), Vec::new());
-        for (name, thread) in threads {
-            match thread.join() {
-                Ok(result) => passed.push((name, result)),
-                Err(_) => failed.push(name),
-            }
-        }
-        assert!(failed.is_empty(), "these cases failed: {failed:?}");
-        passed
-    })
-}
 
 /// Appends the records at `offsets` in batches of ten, each with a key of its own.
 fn append(topic: &Topic, partition: i32, offsets: Range<i64>, value: impl Fn(i64) -> String) {

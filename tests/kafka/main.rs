@@ -4,6 +4,7 @@ mod membership;
 #[path = "../rig/mod.rs"]
 mod rig;
 
+mod ledger;
 mod samples;
 mod webhook;
 mod workers;
@@ -17,6 +18,7 @@ mod delivery;
 mod denied_topic;
 mod flow;
 mod gaps;
+mod keys;
 mod lanes;
 mod leases;
 mod logs;

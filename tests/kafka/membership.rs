@@ -26,7 +26,6 @@ macro_rules! for_each_protocol {
 
 mod commit_log;
 mod fleet;
-mod ledger;
 mod load;
 
 mod eviction;

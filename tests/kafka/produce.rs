@@ -98,7 +98,7 @@ fn what_is_received_can_be_produced_again_unchanged() {
 fn a_record_that_the_broker_refuses_gets_its_own_error() {
     let kafka = Kafka::shared();
     let (topic, small) = (kafka.topic(1), kafka.topic(1));
-    small.configure("max.message.bytes", "1000");
+    small.configure(&[("max.message.bytes", "1000")]);
     let sidecar = patient(&topic.group())
         .set("produce.topics", "^topic-.*")
         .start();

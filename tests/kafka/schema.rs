@@ -233,6 +233,59 @@ fn an_outage_holds_records_back_at_no_cost_and_ends_by_itself() {
 }
 
 #[test]
+fn a_schema_that_the_registry_refuses_holds_up_only_its_own_key() {
+    let registry = Registry::start();
+    let store = |is_forbidden: bool| {
+        let stray = json!({"id": 2, "schema": r#""int""#, "forbidden": is_forbidden});
+        let store = json!([{"id": 1, "schema": r#""int""#}, stray]);
+        registry.scratch.write("store.json", store.to_string());
+    };
+    store(true);
+    let topic = Kafka::shared().topic(2);
+    let record = |n: i32| {
+        let id = if n == 40 { 2 } else { 1 };
+        Record::new((n % 100).to_string(), [0, 0, 0, 0, id, 14]).partition(n % 2)
+    };
+    topic.produce((0..3_000).map(record));
+    let group = topic.group();
+    let sidecar = registry.sidecar(&group).start();
+
+    assert!(sidecar.consume(2_970).iter().all(|it| it.key != "40"));
+    wait_until("status names the registry", || {
+        sidecar.status().partitions[0].limited_by["code"] == "schema_registry"
+    });
+    let lane = sidecar.status().partitions.remove(0).lanes.remove(0);
+    assert_eq!([&lane["key"], &lane["waits_for"]], ["40", "schema"]);
+
+    store(false);
+    for (record, offset) in sidecar.consume(30).iter().zip((20..).step_by(50)) {
+        assert_eq!((record.offset, record.attempt), (offset, 1));
+        assert_eq!(record.value, 7);
+    }
+    group.wait_for_log_ends();
+}
+
+#[test]
+fn requests_that_hang_do_not_hold_up_a_cached_schema() {
+    let registry = Registry::start();
+    let schema = |id| json!({"id": id, "schema": r#""int""#, "hangs": id < 100});
+    let store = Value::from_iter((1..=100).map(schema));
+    registry.scratch.write("store.json", store.to_string());
+    let topic = Kafka::shared().topic(1);
+    let record = |id: u8| Record::new(id.to_string(), [0, 0, 0, 0, id, 14]);
+    topic.produce([record(100)]);
+    let sidecar = registry.sidecar(&topic.group()).start();
+    sidecar.consume(1);
+
+    topic.produce((1..100).map(record));
+    // Longer than the engine goes on counting on a schema without asking again.
+    holds_for(Duration::from_secs(22), "its records come", || {
+        topic.produce([record(100)]);
+        sidecar.consume(1)[0].value == 7
+    });
+}
+
+#[test]
 fn a_registry_that_hangs_for_longer_than_the_lease_charges_no_failure() {
     let registry = Registry::start();
     let (topic, count) = registry.write_samples("json");
@@ -263,20 +316,23 @@ fn records_that_grow_a_hundredfold_come_in_smaller_batches_and_in_order() {
     // 8,192 items of one byte each, which are 1.7 MB of JSON.
     let value = [&b"\0\0\0\0\x01\x80\x80\x01"[..], &[0; 8_192], &[0]].concat();
     let topic = Kafka::shared().topic(1);
-    topic.produce((0..30).map(|n| Record::new([n % 2], &value)));
+    topic.produce((0..60).map(|n| Record::new([n % 2], &value)));
 
     let group = topic.group();
     let sidecar = registry
         .sidecar(&group)
         .set("delivery.max_per_lane", 100)
         .start();
-    let first = sidecar.next_batch(json!({"min_records": 30, "wait_ms": 60_000}));
-    assert!(first.records.len() <= 11, "{}", first.records.len());
-    sidecar.ack(&first.receipt);
-    let rest = sidecar.consume(30 - first.records.len());
+    // The first batch shows how far they grow.
+    let mut records = sidecar.consume(20);
+    let next = sidecar.next_batch(json!({"min_records": 40, "wait_ms": 60_000}));
+    assert!(next.records.len() <= 11, "{}", next.records.len());
+    sidecar.ack(&next.receipt);
+    records.extend(next.records);
+    records.extend(sidecar.consume(60 - records.len()));
 
     let mut last_offsets = [-1, -1];
-    for record in first.records.iter().chain(&rest) {
+    for record in records {
         assert_eq!(
             (record.attempt, record.value.as_array().unwrap().len()),
             (1, 8_192)
@@ -285,7 +341,7 @@ fn records_that_grow_a_hundredfold_come_in_smaller_batches_and_in_order() {
         assert!(std::mem::replace(last, record.offset) < record.offset);
     }
     group.wait_for_log_ends();
-    assert_eq!(sidecar.metric("pillion_records_delivered_total", &[]), 30.0);
+    assert_eq!(sidecar.metric("pillion_records_delivered_total", &[]), 60.0);
 }
 
 #[test]

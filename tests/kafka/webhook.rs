@@ -16,6 +16,7 @@ pub enum Answer {
     Ok,
     /// 429, with `Retry-After` in seconds.
     Busy(u64),
+    Status(u16),
     Never,
 }
 
@@ -38,6 +39,7 @@ impl Webhook {
                 [(RETRY_AFTER, seconds.to_string())],
             )
                 .into_response(),
+            Answer::Status(code) => StatusCode::from_u16(code).unwrap().into_response(),
             Answer::Never => std::future::pending().await,
         };
         let router = Router::new().route("/records", post(handler));

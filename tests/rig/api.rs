@@ -75,6 +75,7 @@ pub struct Delivery {
     pub offset: i64,
     pub timestamp: Option<i64>,
     pub attempt: u32,
+    pub failures: u32,
     pub key: Value,
     pub key_encoding: Option<String>,
     pub value: Value,
@@ -142,11 +143,13 @@ pub struct PartitionStatus {
     pub committed: Option<i64>,
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    pub backlog: Option<u64>,
     pub leased: u64,
     pub held: u64,
     pub paused: bool,
     pub limited_by: Value,
     pub oldest: Value,
+    pub lanes: Vec<Value>,
 }
 
 /// A client of one sidecar. A clone can go to a worker thread, and works across restarts.

@@ -44,6 +44,7 @@ const FAILOVER_PROPERTIES: [(&str, &str); 5] = [
 ];
 
 pub struct ClusterBuilder {
+    id: &'static str,
     version: String,
     nodes: usize,
     /// Each listener's name and security protocol.
@@ -58,6 +59,12 @@ impl ClusterBuilder {
     /// refuses a killed node's restart until its session has ended.
     pub fn version(mut self, version: &str) -> Self {
         version.clone_into(&mut self.version);
+        self
+    }
+
+    /// Makes it another cluster than the rig's usual one. The id is 16 bytes in URL-safe base64.
+    pub fn id(mut self, id: &'static str) -> Self {
+        self.id = id;
         self
     }
 
@@ -116,7 +123,7 @@ impl ClusterBuilder {
             if zookeeper.is_none() {
                 let mut format = java(&self.version);
                 format.args(QUICK_START).arg("kafka.tools.StorageTool");
-                format.args(["format", "-t", CLUSTER_ID, "-c"]).arg(file);
+                format.args(["format", "-t", self.id, "-c"]).arg(file);
                 Output::of(format.args(&self.format_args)).ok();
             }
         }
@@ -197,6 +204,7 @@ pub struct Cluster {
 impl Cluster {
     pub fn builder() -> ClusterBuilder {
         let builder = ClusterBuilder {
+            id: CLUSTER_ID,
             version: default_version().to_owned(),
             nodes: 1,
             listeners: Vec::new(),

@@ -17,6 +17,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod api;
+mod cases;
 mod cluster;
 mod embedded;
 mod group;
@@ -36,6 +37,7 @@ mod wait;
 mod zookeeper;
 
 pub use api::{Api, Batch, Delivery, PartitionStatus, RawBatch, Refusal, Reply, Status};
+pub use cases::{each_at_once, side_by_side};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use embedded::Embedded;
 pub use group::{Commit, Group};

@@ -42,24 +42,30 @@ impl Topic {
         self.wait_for_partitions(partitions);
     }
 
-    /// Replaces the topic's own settings with this one, and waits until a broker reports it.
-    pub fn configure(&self, key: &str, value: &str) {
+    pub fn create_if_missing(&self, partitions: i32, settings: &[(&str, &str)]) {
+        if wait_for("the topic's metadata", || self.try_leaders()).is_empty() {
+            self.create(partitions, settings);
+        }
+    }
+
+    /// Replaces the topic's own settings with these, and waits until a broker reports them.
+    pub fn configure(&self, wanted: &[(&str, &str)]) {
         let (admin, topic) = (self.kafka.admin(), ResourceSpecifier::Topic(&self.name));
-        let change = AlterConfig::new(topic).set(key, value);
+        let mut change = AlterConfig::new(topic);
+        change.entries.extend(wanted.iter().copied());
         let results = block_on(admin.alter_configs([&change], &options()));
         results
             .expect("reach the controller")
             .remove(0)
             .expect("configure the topic");
-        wait_until(&format!("{key} is {value}"), || {
+        wait_until(&format!("the topic has {wanted:?}"), || {
             let results = block_on(admin.describe_configs([&topic], &options()));
             let settings = results
                 .expect("reach a broker")
                 .remove(0)
                 .expect("describe the topic");
-            settings
-                .get(key)
-                .is_some_and(|entry| entry.value.as_deref() == Some(value))
+            let value = |key| settings.get(key)?.value.as_deref();
+            wanted.iter().all(|&(key, it)| value(key) == Some(it))
         });
     }
 

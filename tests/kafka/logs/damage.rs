@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{append, drain, runs, side_by_side, status_of, wait_until_limited};
+use super::{append, drain, runs, status_of, wait_until_limited};
 use crate::rig::{
-    Cluster, Delivery, Group, Segment, Sidecar, StoredBatch, wait_for_eq, wait_until,
+    Cluster, Delivery, Group, Segment, Sidecar, StoredBatch, side_by_side, wait_for_eq, wait_until,
 };
 use crate::samples::patient;
 
@@ -45,9 +45,9 @@ fn a_bad_length_in_a_closed_segment_is_not_taken_for_a_gap() {
     let cluster = Cluster::builder().start();
     let scene = Scene::new(&cluster);
     let topic = &scene.group.topic;
-    topic.configure("segment.ms", "1");
+    topic.configure(&[("segment.ms", "1")]);
     append(topic, 0, END..END + 10, value);
-    topic.configure("segment.ms", "3600000");
+    topic.configure(&[("segment.ms", "3600000")]);
     assert_eq!(cluster.segment(topic, 0, END).batches().len(), 1);
     scene.set_field(StoredBatch::LENGTH, &[0x01]);
 

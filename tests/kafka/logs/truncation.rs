@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::{append, drain, runs, side_by_side, status_of};
-use crate::rig::{Cluster, Group, Record, Sidecar, Signal, unique, wait_until};
+use super::{append, drain, runs, status_of};
+use crate::rig::{Cluster, Group, Record, Sidecar, Signal, side_by_side, unique, wait_until};
 use crate::samples::patient;
 
 /// Where both partitions end at first.

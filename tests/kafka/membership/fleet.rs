@@ -1,15 +1,14 @@
 //! The pods of one group, each a sidecar and an app that acks all that it is lent.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
 
-use super::ledger::Ledger;
 use super::load::{App, Load};
+use crate::ledger::Ledger;
 use crate::rig::{
     Group, Kafka, Proxy, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
 };
@@ -61,16 +60,6 @@ fn set_session_on_broker(group: &Group, session: Duration) {
     for result in runtime.unwrap().block_on(request).expect("reach a broker") {
         result.expect("set the group's session timeout");
     }
-}
-
-/// Runs the cases at once, for tests that mostly wait. A failure names its case.
-pub fn side_by_side<T: Debug + Send>(cases: impl IntoIterator<Item = T>, run: impl Fn(T) + Sync) {
-    thread::scope(|scope| {
-        for case in cases {
-            let named = thread::Builder::new().name(format!("{case:?}"));
-            named.spawn_scoped(scope, || run(case)).expect("a thread");
-        }
-    });
 }
 
 /// A counter's value, over all its labels.

@@ -6,15 +6,16 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaRespErr;
 use serde_json::json;
 
-use super::fleet::{HAND_OVER, LONG_SESSION, Protocol, side_by_side};
+use super::fleet::{HAND_OVER, LONG_SESSION, Protocol};
 use crate::rig::{
-    ApiKey, Group, Kafka, PATIENCE, Proxy, Reply, Settings, Sidecar, Signal, wait_until,
+    ApiKey, Group, Kafka, PATIENCE, Proxy, Reply, Settings, Sidecar, Signal, each_at_once,
+    wait_until,
 };
 use crate::samples::FOR_EVER;
 
 #[test]
 fn a_stop_while_a_rebalance_waits_for_an_absent_peer_commits_what_was_acked() {
-    side_by_side(["stay", "leave"], |on_stop| {
+    each_at_once(["stay", "leave"], |on_stop| {
         let group = Kafka::shared().topic(4).group();
         let proxy = Proxy::to(&group.topic.kafka);
         let member = Protocol::Cooperative
@@ -48,7 +49,7 @@ fn a_stop_while_a_rebalance_waits_for_an_absent_peer_commits_what_was_acked() {
 
 #[test]
 fn a_stop_between_two_clients_leaves_the_group() {
-    side_by_side([Protocol::Cooperative, Protocol::Eager], |protocol| {
+    each_at_once([Protocol::Cooperative, Protocol::Eager], |protocol| {
         let group = Kafka::shared().topic(4).group();
         let proxy = Proxy::to(&group.topic.kafka);
         let member = protocol

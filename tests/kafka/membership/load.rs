@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde_json::json;
 
-use super::ledger::{Ledger, Run};
+use crate::ledger::{Ledger, Run};
 use crate::rig::{Api, Batch, Record, Topic};
 
 const STEP: Duration = Duration::from_millis(50);

@@ -1,26 +1,17 @@
 //! A broker expires a commit by its age, so a quiet partition's is written again.
 
-use std::thread;
 use std::time::Duration;
 
 use super::commit_log;
 use super::fleet::{LONG_SESSION, Protocol};
-use crate::rig::{Cluster, Group, Sidecar, holds_for, wait_until};
+use crate::rig::{Cluster, Group, Sidecar, each_at_once, holds_for, wait_until};
 use crate::samples::{backlog, offsets};
 
 const INTERVAL_MAX: Duration = Duration::from_secs(10);
 
 #[test]
-fn a_quiet_commit_is_written_again_unchanged_at_intervals_and_at_every_stop() {
-    // Together, since each mostly waits.
-    thread::scope(|scope| {
-        for protocol in Protocol::ALL {
-            let thread = thread::Builder::new().name(format!("{protocol:?}"));
-            thread
-                .spawn_scoped(scope, move || renews(protocol))
-                .unwrap();
-        }
-    });
+fn a_quiet_commit_is_written_again_at_intervals_and_at_every_stop() {
+    each_at_once(Protocol::ALL, renews);
 }
 
 fn renews(protocol: Protocol) {
@@ -32,13 +23,14 @@ fn renews(protocol: Protocol) {
     taken.remove(4);
     sidecar.ack_and_commit(taken);
     // The next process has only inherited these commits.
-    sidecar.restart();
+    sidecar.stop();
     let commits = group.commits();
+    sidecar.restart();
 
     let before = writes(&group);
     wait_until("each commit is written twice more", || {
-        holds_for(Duration::from_secs(1), "the commits are unchanged", || {
-            group.commits() == commits
+        holds_for(Duration::from_secs(1), "the offsets are unchanged", || {
+            group.committed() == [4, 10]
         });
         (0..)
             .zip(writes(&group))

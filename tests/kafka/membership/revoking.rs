@@ -1,12 +1,12 @@
 //! A revoke that takes some of a pod's partitions leaves the others alone.
 
-use super::fleet::{LONG_SESSION, Protocol, side_by_side, wait_until_draining};
-use crate::rig::{Api, Delivery, Kafka, Record};
+use super::fleet::{LONG_SESSION, Protocol, wait_until_draining};
+use crate::rig::{Api, Delivery, Kafka, Record, each_at_once};
 use crate::samples::FOR_EVER;
 
 #[test]
 fn partitions_that_stay_keep_flowing_while_a_revoke_waits_for_a_lease() {
-    side_by_side([Protocol::Cooperative, Protocol::Kip848], |protocol| {
+    each_at_once([Protocol::Cooperative, Protocol::Kip848], |protocol| {
         let topic = Kafka::shared().topic(4);
         topic.produce(topic.numbered(8));
         let group = topic.group();

@@ -3,14 +3,14 @@
 use std::time::{Duration, SystemTime};
 
 use super::commit_log;
-use super::fleet::{Fleet, Protocol, QUIET, SHORT_SESSION, count, side_by_side};
+use super::fleet::{Fleet, Protocol, QUIET, SHORT_SESSION, count};
 use super::load::Load;
-use crate::rig::{Kafka, Proxy, holds_for, wait_for_eq};
+use crate::rig::{Kafka, Proxy, each_at_once, holds_for, wait_for_eq};
 
 #[test]
 fn a_pod_whose_connections_are_black_holed_reconnects_inside_its_session() {
     const SESSION: Duration = Duration::from_secs(20);
-    side_by_side(Protocol::ALL, |protocol| {
+    each_at_once(Protocol::ALL, |protocol| {
         let proxy = Proxy::to(&Kafka::shared());
         let (fleet, load) = peer_and_pod_behind(&proxy, protocol, SESSION);
         let undisturbed = (fleet.shares(&fleet.topic), fleet.count("rebalances"));
@@ -29,7 +29,7 @@ fn a_pod_whose_connections_are_black_holed_reconnects_inside_its_session() {
 
 #[test]
 fn a_pod_cut_off_from_its_coordinator_stops_lending_at_the_session_timeout() {
-    side_by_side(Protocol::ALL, |protocol| {
+    each_at_once(Protocol::ALL, |protocol| {
         let proxy = Proxy::to(&Kafka::shared());
         let (mut fleet, load) = peer_and_pod_behind(&proxy, protocol, SHORT_SESSION);
         let (peer, pod) = (&fleet.pods[0], &fleet.pods[1]);

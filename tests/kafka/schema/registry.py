@@ -69,6 +69,10 @@ class Handler(BaseHTTPRequestHandler):
             found = answer(self.command, path, json.loads(request or "{}"))
         if isinstance(found, int):
             self.reply(404, {"error_code": found, "message": "Not found"})
+        elif found.get("hangs"):
+            threading.Event().wait()
+        elif found.get("forbidden"):
+            self.reply(403, {"error_code": 40301, "message": "User is denied operation Read"})
         elif parse_qs(target.query).get("format") == ["serialized"]:
             self.reply(200, found)
         else:

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
+use crate::ledger::{Ledger, Run, Sighting, Tally};
 use crate::membership::commit_log::{self, Commit};
 use crate::membership::fleet::{Fleet, Pod, count};
-use crate::membership::ledger::{Ledger, Run, Sighting, Tally};
 
 #[derive(Clone, Copy, Debug, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Cause {

@@ -1,0 +1,10 @@
+//! Keys that are stuck, hot or waiting: they hold up no other key, and a restart repeats nothing.
+
+mod app;
+
+mod failures;
+mod inheritance;
+mod pushes;
+mod rollouts;
+mod stuck;
+mod waiting;
