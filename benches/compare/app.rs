@@ -1,6 +1,7 @@
 //! The one app behind every contender. It counts records and, if their keys carry the time they
 //! were sent, notes their delay.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
 use std::thread;
@@ -25,6 +26,9 @@ pub struct App {
     delays: Option<Mutex<Vec<u64>>>,
     failure: Mutex<Option<anyhow::Error>>,
     stopped: AtomicBool,
+    has_recovered: AtomicBool,
+    /// The last offset of each marked key.
+    marked: Mutex<HashMap<Vec<u8>, u64>>,
 }
 
 impl App {
@@ -58,14 +62,8 @@ impl App {
     pub fn note_delays(&self, text: &[u8]) {
         if self.delays.is_some() {
             let now = now_nanos();
-            self.add_delays(STAMP.find_iter(text).map(|at| {
-                let digits = text[at + STAMP_PREFIX.len()..]
-                    .iter()
-                    .take_while(|byte| byte.is_ascii_digit());
-                now.saturating_sub(
-                    digits.fold(0, |sent, digit| sent * 10 + u64::from(digit - b'0')),
-                )
-            }));
+            let sent = |at| leading_number(&text[at + STAMP_PREFIX.len()..]);
+            self.add_delays(STAMP.find_iter(text).map(|at| now.saturating_sub(sent(at))));
         }
     }
 
@@ -80,6 +78,21 @@ impl App {
             .as_ref()
             .map(|delays| delays.lock().unwrap().split_off(0))
             .unwrap_or_default()
+    }
+
+    /// From now on the app takes the marked records too.
+    pub fn recover(&self) {
+        self.has_recovered.store(true, Relaxed);
+    }
+
+    pub fn has_recovered(&self) -> bool {
+        self.has_recovered.load(Relaxed)
+    }
+
+    pub fn check_order(&self, key: &[u8], offset: u64) -> Result<()> {
+        let last = self.marked.lock().unwrap().insert(key.to_vec(), offset);
+        ensure!(last < Some(offset), "offset {offset} came after {last:?}");
+        Ok(())
     }
 
     /// Tries until the contender listens, often enough not to blur a start-up time.
@@ -113,6 +126,11 @@ impl App {
     pub fn stop(&self) {
         self.stopped.store(true, Relaxed);
     }
+}
+
+pub fn leading_number(text: &[u8]) -> u64 {
+    let digits = text.iter().take_while(|byte| byte.is_ascii_digit());
+    digits.fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
 }
 
 /// A key from which the app can tell how long ago it was made.

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use crate::orders::{self, Encoding};
-use crate::rig::{Kafka, PATIENCE, Record, Topic};
+use crate::orders::{self, Encoding, STRAY_ID};
+use crate::rig::{Kafka, Record, Topic};
 
 const KEY_BYTES: usize = 10;
 
@@ -35,6 +35,24 @@ pub struct Dataset {
     pub encoding: Encoding,
     pub headers: bool,
     pub codec: &'static str,
+    pub marks: Option<Marks>,
+}
+
+/// Records that a row may single out. Their keys begin with `s`, and their schema is [`STRAY_ID`].
+/// With one for each partition but the last, they have those to themselves.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Marks {
+    /// The first `count` records `in_each` stretch are marked.
+    pub count: u64,
+    pub in_each: u64,
+    pub keys: u64,
+}
+
+impl Marks {
+    /// How many of the first `records` are marked.
+    fn among(self, records: u64) -> u64 {
+        records / self.in_each * self.count + self.count.min(records % self.in_each)
+    }
 }
 
 impl Dataset {
@@ -54,7 +72,17 @@ impl Dataset {
             codec,
             ..
         } = self;
-        format!("bench-{records}x{value_bytes}b-{partitions}p-{keys}-{encoding:?}-{codec}{headers}")
+        let marks = self
+            .marks
+            .map(|it| format!("-{}in{}of{}", it.count, it.in_each, it.keys));
+        let marks = marks.unwrap_or_default();
+        format!(
+            "bench-{records}x{value_bytes}b-{partitions}p-{keys}-{encoding:?}-{codec}{headers}{marks}"
+        )
+    }
+
+    pub fn unmarked(&self) -> u64 {
+        self.records - self.marks.map_or(0, |marks| marks.among(self.records))
     }
 
     /// Key and value of one record, for datasets of keyed JSON.
@@ -69,24 +97,15 @@ impl Dataset {
     /// Creates the topic unless the broker has it, and writes the records that it lacks.
     pub fn fill(&self, kafka: &Kafka) {
         let topic = self.topic(kafka);
-        let metadata = kafka
-            .admin()
-            .inner()
-            .fetch_metadata(Some(&topic.name), PATIENCE);
-        if metadata.expect("reach the broker").topics()[0]
-            .partitions()
-            .is_empty()
-        {
-            // What runs write is read at once, and must not pile up on a broker that is kept.
-            let bounded = [
-                ("retention.bytes", "67108864"),
-                ("segment.bytes", "33554432"),
-            ];
-            topic.create(
-                self.partitions,
-                if self.records == 0 { &bounded } else { &[] },
-            );
-        }
+        // What runs write is read at once, and must not pile up on a broker that is kept.
+        let bounded = [
+            ("retention.bytes", "67108864"),
+            ("segment.bytes", "33554432"),
+        ];
+        topic.create_if_missing(
+            self.partitions,
+            if self.records == 0 { &bounded } else { &[] },
+        );
         let present = total(&topic.log_ends());
         if present >= self.records {
             return;
@@ -106,13 +125,38 @@ impl Dataset {
         let headers: Vec<_> = headers
             .map(|&(name, value)| (name.into(), Some(value.into())))
             .collect();
-        let records = (present..self.records).map(|_| Record {
-            key: keys.pick(&mut random).map(Vec::from),
-            value: random.choice(&values).cloned(),
-            headers: headers.clone(),
-            ..Record::default()
+        let records = (present..self.records).map(|number| {
+            let record = Record {
+                key: keys.pick(&mut random).map(Vec::from),
+                value: random.choice(&values).cloned(),
+                headers: headers.clone(),
+                ..Record::default()
+            };
+            self.mark(number, record)
         });
         producer.send(&topic, records);
+    }
+
+    fn mark(&self, number: u64, mut record: Record) -> Record {
+        let Some(marks) = self.marks else {
+            return record;
+        };
+        let place = number % marks.in_each;
+        if marks.count + 1 == self.partitions as u64 {
+            record.partition = Some(place.min(marks.count) as i32);
+        }
+        if place >= marks.count {
+            return record;
+        }
+        if let Some(value) = record
+            .value
+            .as_mut()
+            .filter(|_| self.encoding != Encoding::Json)
+        {
+            value[4] = STRAY_ID;
+        }
+        let key = marks.among(number) % marks.keys;
+        record.key(format!("s{key:0width$}", width = KEY_BYTES - 1))
     }
 }
 

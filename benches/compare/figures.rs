@@ -14,6 +14,7 @@ pub enum Metric {
     FetchedPerDelivered,
     MemoryGrowthPercent,
     RestartMillis,
+    SecondsToFinish,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;
@@ -31,6 +32,7 @@ impl Metric {
             Self::FetchedPerDelivered => "Bytes fetched to delivered",
             Self::MemoryGrowthPercent => "Memory growth",
             Self::RestartMillis => "Start to first record",
+            Self::SecondsToFinish => "Start to last record",
         }
     }
 
@@ -45,6 +47,7 @@ impl Metric {
                 format!("{} ms", three_digits(value))
             }
             Self::PercentOfCore | Self::MemoryGrowthPercent => format!("{}%", three_digits(value)),
+            Self::SecondsToFinish => format!("{} s", three_digits(value)),
             Self::FetchedPerDelivered => format!("{value:.2}x"),
         }
     }

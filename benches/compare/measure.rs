@@ -2,6 +2,7 @@
 
 mod drain;
 mod live;
+mod trouble;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -15,6 +16,8 @@ use crate::rig::{Group, Kafka, Proxy};
 use crate::watched::CpuTimes;
 use crate::workload::{Load, Trial};
 
+/// The share of a backlog at which the clock starts, with buffers and connections in place.
+const TIMED_FROM: f64 = 0.1;
 const COMMIT_PATIENCE: Duration = Duration::from_secs(15);
 
 pub struct Bench {
@@ -35,6 +38,8 @@ impl Bench {
             Load::Endurance => live::endurance(self, trial),
             Load::Restart => live::restart(self, trial),
             Load::Produce => live::produce(self, trial),
+            Load::Troubled => trouble::timed(self, trial),
+            Load::TroubledRestart => trouble::restarted(self, trial),
         }
     }
 

@@ -10,6 +10,9 @@ use crate::http::Server;
 /// Distinct values are drawn from a pool this large, which is more than any codec's batch.
 const POOL_BYTES: usize = 4 << 20;
 
+/// The stand-in registry answers 403 for this schema.
+pub const STRAY_ID: u8 = 9;
+
 /// The discriminant is the schema's id.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Encoding {
@@ -142,6 +145,7 @@ pub fn serve_schemas() -> Result<Server> {
             "/schemas/ids/1" => json!({"schema": AVRO}),
             "/schemas/ids/2" => json!({"schemaType": "PROTOBUF", "schema": PROTOBUF}),
             "/schemas/ids/3" => json!({"schemaType": "JSON", "schema": r#"{"type": "object"}"#}),
+            _ if path == format!("/schemas/ids/{STRAY_ID}") => return 403,
             _ => return 404,
         };
         reply.extend(schema.to_string().bytes());

@@ -1,5 +1,7 @@
 //! Every row of the benchmark.
 
+mod keys;
+
 use std::time::Duration;
 
 use crate::dataset::{Dataset, Keys};
@@ -21,6 +23,7 @@ const SMALL: Dataset = Dataset {
     encoding: Encoding::Json,
     headers: false,
     codec: "none",
+    marks: None,
 };
 const LARGE: Dataset = Dataset {
     records: 2_000_000,
@@ -35,6 +38,11 @@ const SHORT: Dataset = Dataset {
 const ZIPF: Dataset = Dataset {
     records: 4_000_000,
     keys: Keys::Zipf(100_000),
+    ..SMALL
+};
+const AVRO: Dataset = Dataset {
+    records: 1_500_000,
+    encoding: Encoding::Avro,
     ..SMALL
 };
 const LIVE: Dataset = Dataset {
@@ -55,6 +63,7 @@ pub fn all() -> impl Iterator<Item = Row> {
     ]
     .into_iter()
     .flatten()
+    .chain(keys::rows())
 }
 
 const fn drain(dataset: Dataset, batch: usize) -> Workload {
@@ -393,11 +402,7 @@ fn features() -> Vec<Row> {
         ..Workload::new(Load::Produce, LIVE, batch)
     };
     let schema = |name, encoding| {
-        let workload = whole(Dataset {
-            records: 1_500_000,
-            encoding,
-            ..SMALL
-        });
+        let workload = whole(Dataset { encoding, ..AVRO });
         Row::alone(name, with("delivery.value_format", "schema", workload))
     };
     vec![

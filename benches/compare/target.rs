@@ -14,6 +14,8 @@ pub enum Target {
     Delay(f64, Contender),
     /// At most this many times Pillion's own CPU per record in the named row.
     CpuOfRow(f64, &'static str),
+    /// At least this many times its own records a second there.
+    RateOfRow(f64, &'static str),
     AtMost(Metric, f64),
 }
 
@@ -27,6 +29,13 @@ impl Target {
     pub fn judge(self, workload: Workload, plan: &Plan) -> Option<Verdict> {
         let of = |contender, metric| plan.median(&Trial::new(contender, workload), metric);
         let own = |metric| of(Contender::Pillion, metric);
+        let to_row = |name, metric| {
+            let row = plan.rows.iter().find(|row| row.name == name)?;
+            Some(
+                own(metric)?
+                    / plan.median(&Trial::new(Contender::Pillion, row.workload), metric)?,
+            )
+        };
         let (met, text) = match self {
             Self::Rate(least, other) => {
                 let ratio = own(Metric::RecordsPerSecond)? / of(other, Metric::RecordsPerSecond)?;
@@ -51,15 +60,17 @@ impl Target {
                 )
             }
             Self::CpuOfRow(most, name) => {
-                let row = plan.rows.iter().find(|row| row.name == name)?;
-                let base = plan.median(
-                    &Trial::new(Contender::Pillion, row.workload),
-                    Metric::CpuMicrosPerRecord,
-                )?;
-                let ratio = own(Metric::CpuMicrosPerRecord)? / base;
+                let ratio = to_row(name, Metric::CpuMicrosPerRecord)?;
                 (
                     ratio <= most,
                     format!("CPU {ratio:.2}x `{name}` (≤ {most}x)"),
+                )
+            }
+            Self::RateOfRow(least, name) => {
+                let ratio = to_row(name, Metric::RecordsPerSecond)?;
+                (
+                    ratio >= least,
+                    format!("rate {ratio:.2}x `{name}` (≥ {least}x)"),
                 )
             }
             Self::AtMost(metric, most) => {

@@ -43,6 +43,10 @@ pub enum Load {
     Restart,
     /// The app writes through the sidecar as fast as possible.
     Produce,
+    /// Read a filled topic whose marked records get nowhere.
+    Troubled,
+    /// The same, with a restart halfway.
+    TroubledRestart,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +57,14 @@ pub enum Answer {
     NackSome {
         delay_ms: Option<u32>,
     },
+    /// Nacks the marked records, or answers their pushes with 404.
+    NackMarked {
+        delay_ms: Option<u32>,
+    },
+    /// Nacks the whole of any batch that has a marked record. The first batch is a full one.
+    NackMarkedBatch,
+    /// Answers one push in 20 with 429, at random.
+    ShedSome,
     Never,
 }
 
@@ -85,6 +97,7 @@ pub struct Workload {
     pub broker_distance: Option<Duration>,
     /// The one Pillion setting that differs from its default: key and value.
     pub setting: Option<(&'static str, &'static str)>,
+    pub has_overflow_topic: bool,
 }
 
 impl Workload {
@@ -103,6 +116,7 @@ impl Workload {
             transport: Transport::Tcp,
             broker_distance: None,
             setting: None,
+            has_overflow_topic: false,
         }
     }
 }

@@ -65,6 +65,11 @@ pub fn start(binary: &Path, assignment: &Assignment) -> Result<Running> {
             .set("produce.topics", &group.topic.name)
             .set("kafka.topics", "^no-such-topic$");
     }
+    if workload.has_overflow_topic {
+        let topic = group.topic.kafka.topic_named("bench-overflow");
+        topic.create_if_missing(1, &[("cleanup.policy", "compact")]);
+        settings = settings.set("commit.overflow_topic", &topic.name);
+    }
     if let Some((key, value)) = workload.setting {
         settings = settings.set(key, value);
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use super::{Bench, Stopwatch, with_peak};
+use super::{Bench, Stopwatch, TIMED_FROM, with_peak};
 use crate::figures::{Figures, Metric};
 use crate::workload::Trial;
 
@@ -13,9 +13,6 @@ const RUN_SECONDS: f64 = 2.0;
 const PROBE_SECONDS: f64 = 0.3;
 const JVM_WARM_UP_SECONDS: f64 = 8.0;
 const STALLED_SECONDS: f64 = 4.0;
-
-/// The share of the backlog at which the clock starts, with buffers and connections in place.
-const TIMED_FROM: f64 = 0.1;
 
 /// Reads a known backlog to its end, so that every record can be accounted for.
 pub fn timed(bench: &mut Bench, trial: &Trial, last_rate: Option<f64>) -> Result<Figures> {

@@ -7,26 +7,30 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use memchr::memchr;
-use memchr::memmem::Finder;
+use memchr::memmem::{self, Finder};
 use serde_json::{Value, json};
 
-use crate::app::{App, OFFSET_FIELD};
+use crate::app::{App, OFFSET_FIELD, leading_number};
 use crate::http::{Connection, Server};
 use crate::orders;
-use crate::workload::{Answer, Workload};
+use crate::workload::{Answer, Load, Workload};
 
 const NACK_ONE_IN: usize = 20;
 
 static RECEIPT_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""receipt":""#));
+static MARKED_KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""key":"s"#));
 static ATTEMPT_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""attempt":"#));
 
 /// Receives until the app stops. Each call carries the acks for the batch before.
 pub fn receive(app: &App, mut sidecar: Connection, workload: &Workload) -> Result<()> {
     let mut answers = Answers::new(workload);
+    let full = json!({"min_records": workload.batch, "max_records": workload.batch}).to_string();
     while app.is_running() {
-        let batch = sidecar
-            .call("POST /v1/receive", "", &answers.receive.text)?
-            .body;
+        let request = match (workload.answer, answers.records_seen) {
+            (Answer::NackMarkedBatch, 0) => full.as_bytes(),
+            _ => &answers.receive.text,
+        };
+        let batch = sidecar.call("POST /v1/receive", "", request)?.body;
         app.note_delays(batch);
         let records = OFFSET_FIELD.find_iter(batch).count();
         if records == 0 {
@@ -36,7 +40,7 @@ pub fn receive(app: &App, mut sidecar: Connection, workload: &Workload) -> Resul
         if answers.records_seen == 0 {
             inspect(batch, records, workload)?;
         }
-        let nacked = answers.prepare(batch, workload)?;
+        let nacked = answers.prepare(app, batch, workload)?;
         answers.records_seen += records;
         if nacked > 0 {
             sidecar.call("POST /v1/nack", "", &answers.nack.text)?;
@@ -44,6 +48,13 @@ pub fn receive(app: &App, mut sidecar: Connection, workload: &Workload) -> Resul
         app.count_batch(records - nacked);
         thread::sleep(workload.work);
     }
+    // A sidecar that is about to be restarted must have the last ack.
+    let receipts = &answers.receive.text[answers.receive.list_start..];
+    sidecar.call(
+        "POST /v1/ack",
+        "",
+        &[br#"{"receipts":["#, receipts].concat(),
+    )?;
     Ok(())
 }
 
@@ -61,14 +72,17 @@ impl Answers {
         if let Some(max_per_lane) = workload.max_per_lane {
             receive["max_per_lane"] = max_per_lane.into();
         }
+        if workload.load == Load::TroubledRestart {
+            // So that stopping the workers waits for no long poll.
+            receive["wait_ms"] = 200.into();
+        }
         if workload.held_batches > 0 {
             // The last records can only come once those that are held have been acked.
             receive["wait_ms"] = 20.into();
         }
         let mut nack = json!({"reason": "benchmark"});
-        if let Answer::NackSome {
-            delay_ms: Some(delay_ms),
-        } = workload.answer
+        if let Answer::NackSome { delay_ms } | Answer::NackMarked { delay_ms } = workload.answer
+            && let Some(delay_ms) = delay_ms
         {
             nack["delay_ms"] = delay_ms.into();
         }
@@ -81,18 +95,35 @@ impl Answers {
     }
 
     /// Returns how many records of the batch are to be nacked.
-    fn prepare(&mut self, batch: &[u8], workload: &Workload) -> Result<usize> {
+    fn prepare(&mut self, app: &App, batch: &[u8], workload: &Workload) -> Result<usize> {
         let mut receipts = receipts(batch);
         let (batch_receipt, _) = receipts.next().context("a batch without a receipt")?;
         let mut nacked = 0;
         match workload.answer {
-            Answer::Never => {}
+            Answer::Never | Answer::ShedSome => {}
             Answer::AckRecords => self.receive.fill(receipts.map(|(receipt, _)| receipt)),
             Answer::AckBatch if workload.held_batches == 0 => self.receive.fill([batch_receipt]),
             Answer::AckBatch => {
                 self.held.push_back(batch_receipt.to_vec());
                 let due = self.held.len().saturating_sub(workload.held_batches);
                 self.receive.fill(self.held.drain(..due));
+            }
+            Answer::NackMarked { .. } if app.has_recovered() => {
+                self.receive.fill([batch_receipt]);
+                marked(batch).try_for_each(|it| app.check_order(it.key, it.offset))?;
+            }
+            Answer::NackMarked { .. } => {
+                self.receive.fill([batch_receipt]);
+                let failed = marked(batch).map(|record| record.receipt);
+                self.nack.fill(failed.inspect(|_| nacked += 1));
+            }
+            Answer::NackMarkedBatch if marked(batch).next().is_none() => {
+                self.receive.fill([batch_receipt]);
+            }
+            Answer::NackMarkedBatch => {
+                nacked = receipts.count();
+                self.receive.fill([""; 0]);
+                self.nack.fill([batch_receipt]);
             }
             Answer::NackSome { .. } => {
                 self.receive.fill([batch_receipt]);
@@ -114,8 +145,14 @@ pub fn accept_pushes(app: Arc<App>, workload: Workload) -> Result<Server> {
     Server::start(move |request, _| {
         let records = OFFSET_FIELD.find_iter(request.body).count();
         first.call_once(|| app.report(inspect(request.body, records, &workload)));
-        app.count_batch(records);
-        200
+        match workload.answer {
+            Answer::NackMarked { .. } if MARKED_KEY.find(request.body).is_some() => 404,
+            Answer::ShedSome if fastrand::usize(..NACK_ONE_IN) == 0 => 429,
+            _ => {
+                app.count_batch(records);
+                200
+            }
+        }
     })
 }
 
@@ -175,6 +212,25 @@ fn receipts(batch: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     RECEIPT_FIELD.find_iter(batch).filter_map(|at| {
         let rest = &batch[at + RECEIPT_FIELD.needle().len()..];
         Some(rest.split_at(memchr(b'"', rest)?))
+    })
+}
+
+struct Marked<'a> {
+    receipt: &'a [u8],
+    offset: u64,
+    key: &'a [u8],
+}
+
+fn marked(batch: &[u8]) -> impl Iterator<Item = Marked<'_>> {
+    MARKED_KEY.find_iter(batch).filter_map(|at| {
+        let record = &batch[memmem::rfind(&batch[..at], RECEIPT_FIELD.needle())?..];
+        let offset = OFFSET_FIELD.find(record)? + OFFSET_FIELD.needle().len();
+        let key = &batch[at + MARKED_KEY.needle().len()..];
+        Some(Marked {
+            receipt: receipts(record).next()?.0,
+            offset: leading_number(&record[offset..]),
+            key: &key[..memchr(b'"', key)?],
+        })
     })
 }
 
