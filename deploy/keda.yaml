@@ -1,4 +1,4 @@
-# Scales statefulset.yaml on the group's lag. Remove its `replicas` first.
+# Scales statefulset.yaml on its backlog, as pod-monitor.yaml has it scraped. Set the namespace in the query, and remove the `replicas`.
 # Copy and edit it freely. In this repository, deploy/render writes it from the chart.
 apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
@@ -9,11 +9,10 @@ spec:
   minReplicaCount: 1
   maxReplicaCount: 12
   triggers:
-    # With no topic named, KEDA counts every topic on which the group has commits.
-    - type: kafka
+    # More pods do not help a key that fails or waits, so its records are left out.
+    - type: prometheus
       metadata:
-        bootstrapServers: "kafka:9092"
-        consumerGroup: "billing"
-        offsetResetPolicy: earliest
-        lagThreshold: "1000"
-        excludePersistentLag: "true" # more pods do not help a partition that one record holds
+        serverAddress: "http://prometheus-operated.monitoring:9090"
+        query: sum(pillion_partition_backlog{job="default/billing"} - pillion_partition_held_up{job="default/billing"})
+        threshold: "1000"
+        ignoreNullValues: "false"

@@ -73,12 +73,15 @@ podMonitor:
   labels: {}
   interval: 30s
 
-# Scales on the group's lag, in place of `replicas`. Needs KEDA.
+# Scales on the group's backlog, in place of `replicas`. Needs KEDA.
 keda:
   enabled: false
   minReplicas: 1
   maxReplicas: 12
-  # The lag that one pod is meant to carry.
+  # The URL of a Prometheus that scrapes the PodMonitor. Without it KEDA reads the lag from the
+  # brokers, and overlooks a partition for as long as one stuck key holds its commit.
+  prometheus: ""
+  # The backlog that one pod is meant to carry.
   lagThreshold: 1000
-  # The name of a TriggerAuthentication, for a cluster with TLS or SASL.
+  # The name of a TriggerAuthentication, for a Prometheus or brokers that need one.
   authentication: ""

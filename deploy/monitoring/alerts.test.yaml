@@ -14,6 +14,9 @@ tests:
       - {series: 'pillion_commit_failures_total{job="billing", instance="b", reason="illegal_generation"}', values: 0x10 3+3x9 30x40}
       - {series: 'pillion_uncommitted_age_seconds{job="billing", instance="b"}', values: 0x10 45 0 45 0x50}
       - {series: 'pillion_partition_lag{job="billing", instance="b", topic="orders", partition="0"}', values: 10x20 90000-1000x40}
+      - {series: 'pillion_partition_backlog{job="billing", instance="b", topic="orders", partition="0"}', values: 10x20 90000-1000x40}
+      - {series: 'pillion_partition_held_up{job="billing", instance="b", topic="orders", partition="0"}', values: 0x60}
+      - {series: 'pillion_partition_limited{job="billing", instance="b", topic="orders", partition="0", code="metadata_full"}', values: _x20 1 stale}
       - {series: 'pillion_oldest_unsettled_age_seconds{job="billing", instance="b", topic="orders", partition="0"}', values: 0x20 0+60x40}
     promql_expr_test:
       - {expr: 'max_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
@@ -111,17 +114,62 @@ tests:
           - exp_labels: {severity: warning, job: billing, topic: orders, partition: "3"}
             exp_annotations: {summary: One record has held orders/3 for 10 minutes}
 
-  - name: lag keeps growing across a change of owner
+  - name: a backlog that grows fires across a change of owner and beside a stuck key, and a stuck key alone does not
     interval: 1m
     input_series:
-      - {series: 'pillion_partition_lag{job="billing", instance="a", topic="orders", partition="0"}', values: 0+500x14 stale}
-      - {series: 'pillion_partition_lag{job="billing", instance="b", topic="orders", partition="0"}', values: _x15 7500+500x15}
+      - {series: 'pillion_partition_backlog{job="billing", instance="a", topic="orders", partition="0"}', values: 0+9500x14 stale}
+      - {series: 'pillion_partition_held_up{job="billing", instance="a", topic="orders", partition="0"}', values: 0+9000x14 stale}
+      - {series: 'pillion_partition_backlog{job="billing", instance="b", topic="orders", partition="0"}', values: _x15 142500+9500x15}
+      - {series: 'pillion_partition_held_up{job="billing", instance="b", topic="orders", partition="0"}', values: _x15 135000+9000x15}
+      - {series: 'pillion_partition_backlog{job="billing", instance="a", topic="refunds", partition="0"}', values: 20+9000x30}
+      - {series: 'pillion_partition_held_up{job="billing", instance="a", topic="refunds", partition="0"}', values: 0+9000x30}
     alert_rule_test:
       - alertname: PillionLagGrowing
         eval_time: 25m
         exp_alerts:
           - exp_labels: {severity: warning, job: billing, topic: orders}
             exp_annotations: {summary: billing keeps falling further behind on orders}
+
+  - name: a parked record fires with half of its retention left
+    interval: 1m
+    input_series:
+      - {series: 'pillion_partition_retention_used{job="billing", instance="a", topic="orders", partition="3"}', values: 0.45+0.01x20}
+      - {series: 'pillion_partition_retention_used{job="billing", instance="a", topic="orders", partition="4"}', values: 0.01x20}
+    alert_rule_test:
+      - alertname: PillionRetentionNear
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, topic: orders, partition: "3"}
+            exp_annotations: {summary: An unsettled record of orders/3 is over halfway to being deleted}
+
+  - name: a full commit names the overflow topic, even if the partition moves now and then
+    interval: 1m
+    input_series:
+      - {series: 'pillion_partition_limited{job="billing", topic="orders", partition="3", code="metadata_full"}', values: 1 1 stale 1 1 1 stale 1}
+    alert_rule_test:
+      - alertname: PillionMetadataFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, topic: orders, partition: "3", code: metadata_full}
+            exp_annotations: {summary: Too many records of orders/3 wait for the rest to flow; set commit.overflow_topic}
+
+  - name: snapshots cannot be written, or one was lost before the pod's first scrape
+    interval: 1m
+    input_series:
+      - {series: 'pillion_snapshots_total{job="billing", instance="a", outcome="failed"}', values: 0+30x15}
+      - {series: 'pillion_snapshots_total{job="billing", instance="b", outcome="lost"}', values: _x5 1x60}
+      - {series: 'process_start_time_seconds{job="billing", instance="b"}', values: _x5 290x60}
+    alert_rule_test:
+      - alertname: PillionOverflowFailing
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: billing}
+            exp_annotations: {summary: billing cannot write to commit.overflow_topic}
+      - alertname: PillionSnapshotLost
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: billing}
+            exp_annotations: {summary: "billing could not read its progress from commit.overflow_topic, and repeats records"}
 
   - name: dead letters are withheld, even if the count touches 0 between retries, or cannot be written
     interval: 1m

@@ -95,14 +95,48 @@ groups:
           summary: "One record has held {{ $labels.topic }}/{{ $labels.partition }} for 10 minutes"
 
       - alert: PillionLagGrowing
+        # Not the lag from the commit, which one stuck key makes grow however well the rest do.
         # `for` outlasts the offset, so that one burst of records does not fire it.
         expr: >-
-          sum by (namespace, job, topic) (pillion_partition_lag)
-          - sum by (namespace, job, topic) (pillion_partition_lag offset 10m) > 1000
+          sum by (namespace, job, topic) (pillion_partition_backlog - pillion_partition_held_up)
+          - sum by (namespace, job, topic) (pillion_partition_backlog offset 10m - pillion_partition_held_up offset 10m) > 1000
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} keeps falling further behind on {{ $labels.topic }}"
+
+      - alert: PillionRetentionNear
+        expr: max by (namespace, job, topic, partition) (pillion_partition_retention_used) > 0.5
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "An unsettled record of {{ $labels.topic }}/{{ $labels.partition }} is over halfway to being deleted"
+
+      - alert: PillionMetadataFull
+        # Each retry frees the partition for a moment.
+        expr: count_over_time(pillion_partition_limited{code="metadata_full"}[5m]) >= 3
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Too many records of {{ $labels.topic }}/{{ $labels.partition }} wait for the rest to flow; set commit.overflow_topic"
+
+      - alert: PillionOverflowFailing
+        expr: sum by (namespace, job) (increase(pillion_snapshots_total{outcome="failed"}[2m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} cannot write to commit.overflow_topic"
+
+      - alert: PillionSnapshotLost
+        # Most are lost at start, before the first scrape, where `increase` cannot see them.
+        expr: >-
+          sum by (namespace, job) (
+            increase(pillion_snapshots_total{outcome="lost"}[30m]) > 0
+            or (pillion_snapshots_total{outcome="lost"} and on (job, instance) time() - process_start_time_seconds < 1800)
+          ) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} could not read its progress from commit.overflow_topic, and repeats records"
 
       - alert: PillionDeadLettersWithheld
         expr: sum by (namespace, job) (max_over_time(pillion_dead_letters_withheld[2m])) > 0
