@@ -63,6 +63,10 @@ pub struct NewRecord<'a> {
     #[serde(rename = "attempt")]
     #[schema(value_type = Value, required = false)]
     _attempt: Option<IgnoredAny>,
+    /// Ignored.
+    #[serde(rename = "failures")]
+    #[schema(value_type = Value, required = false)]
+    _failures: Option<IgnoredAny>,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -72,7 +72,9 @@ class Handler(BaseHTTPRequestHandler):
         elif found.get("hangs"):
             threading.Event().wait()
         elif found.get("forbidden"):
-            self.reply(403, {"error_code": 40301, "message": "User is denied operation Read"})
+            self.reply(
+                403, {"error_code": 40301, "message": "User is denied operation Read"}
+            )
         elif parse_qs(target.query).get("format") == ["serialized"]:
             self.reply(200, found)
         else:
