@@ -23,7 +23,7 @@ fn a_batch_has_the_documented_shape() {
     assert!(receipts.iter().all(|receipt| receipt.is_string()));
     let record = json!({
         "receipt": receipts[1], "topic": "orders", "partition": 0, "offset": 0,
-        "timestamp": 1_798_761_600_000_i64, "attempt": 1,
+        "timestamp": 1_798_761_600_000_i64, "attempt": 1, "failures": 0,
         "key": "customer-7", "value": r#"{"total": 12}"#,
         "headers": [{"name": "source", "value": "web"}],
     });
