@@ -169,16 +169,16 @@ impl Hub {
 
     /// Applies the app's answer, however it came.
     pub fn answer(&self, receipts: &[Receipt], answer: &Answer) -> Refused {
-        let failure = match answer {
-            Answer::Nack { reason, .. } => Some(reason.as_deref()),
-            Answer::Declined(decline) => Some(Some(&*decline.reason)),
-            Answer::Ack | Answer::Reject { .. } => None,
-        };
-        if let Some(reason) = failure.filter(|_| self.nack_log.allows()) {
-            tracing::warn!(
-                reason,
+        match answer {
+            Answer::Nack { reason, .. } if self.nack_log.allows() => tracing::warn!(
+                reason = reason.as_deref(),
                 "the app is failing records; `pillion status` shows which"
-            );
+            ),
+            Answer::Declined(decline) if self.nack_log.allows() => tracing::warn!(
+                reason = &*decline.reason,
+                "the app does not take pushes; `pillion status` shows what waits"
+            ),
+            _ => {}
         }
         self.with(|engine, now| engine.handle_answer(now, receipts, answer))
     }

@@ -236,7 +236,7 @@ fn cannot_skip(id: &PartitionId, offset: i64, error: SkipError) -> ApiError {
         ),
         SkipError::NotHeld => (
             Code::NotHeld,
-            "it has settled or is not read yet; see `pillion status`".into(),
+            "it has settled, is not read yet, or is parked behind another of its lane; see `pillion status`".into(),
         ),
         SkipError::Behind(first) => (
             Code::NotHeld,

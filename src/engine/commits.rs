@@ -12,7 +12,7 @@ pub use self::overflow::{OverflowId, OverflowWrite};
 pub use self::watches::{NotStored, WatchId};
 pub(super) use self::watches::{Skip, Watched, Watches};
 use super::ids::{Ownership, Reason};
-use super::partition::{Draft, Partition, Partitions, Rules};
+use super::partition::{Draft, LONG_DELAY, Partition, Partitions, Rules};
 use super::progress::metadata::{self, Kept, Metadata, Owner};
 use super::progress::{Progress, Room};
 use super::settings::Settings;
@@ -34,6 +34,8 @@ pub struct Commit {
     pub metadata: String,
     /// It has no progress that the broker does not hold already.
     pub is_renewal: bool,
+    /// It had no room for all its notes, and some record has a long delay to lose.
+    pub may_lose_delays: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -277,6 +279,7 @@ impl Commits {
                 offset: draft.offset,
                 leader_epoch: draft.leader_epoch,
                 metadata: text.clone(),
+                may_lose_delays: draft.may_lose_delays,
                 is_renewal: partition.checkpoint.note_sent(&draft),
             });
             self.in_flight.push(InFlight {
@@ -322,7 +325,14 @@ impl Commits {
                 _ if self.may_overflow() => {
                     (self.overflow).write(now, partition, draft, &metadata.progress)
                 }
-                Some((text, Kept::Records)) => return Some((draft, text)),
+                Some((text, Kept::Records)) => {
+                    let (heads, far) = (
+                        &metadata.progress.heads,
+                        rules.clock.unix_ms(now + LONG_DELAY),
+                    );
+                    draft.may_lose_delays = heads.iter().any(|head| head.note.due_ms > far);
+                    return Some((draft, text));
+                }
                 Some((text, Kept::Below(end))) if !has_better => {
                     draft.covered_end = end;
                     if self.overflow.is_set() && self.limit >= POINTER_CHARACTERS {

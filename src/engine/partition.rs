@@ -23,6 +23,8 @@ use crate::record::{PartitionId, Position};
 
 /// The longest that lending waits for an ownership's first commit.
 const OPENING_TIME: Duration = Duration::from_secs(1);
+/// A record that is put off for longer than the default `retry.max_delay` is put off on purpose.
+pub const LONG_DELAY: Duration = Duration::from_secs(60);
 /// Over so few offsets, listing every unsettled record is short, and quick for the next owner.
 const SHORT_SPAN: i64 = 20_000;
 
@@ -357,7 +359,11 @@ impl Partition {
         interval: Duration,
     ) -> Option<(Draft, Progress)> {
         let (progress, position) = (self.progress(rules, room)?, self.reading.position()?);
-        self.deaths.review(now, progress.offset, position, interval);
+        if self.deaths.count() > 0 {
+            let untried = self.lanes.lowest_untried(now + LONG_DELAY);
+            let passed = untried.unwrap_or(i64::MAX).min(self.frontier()?);
+            self.deaths.review(now, passed, position, interval);
+        }
         let (epoch, answered) = (
             self.reading.leader_epoch(),
             self.lent - self.lanes.tally().leased,

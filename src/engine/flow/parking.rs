@@ -9,6 +9,11 @@ use crate::engine::partition::{Partitions, Rules};
 use crate::engine::settings::Ordering;
 use crate::engine::store::{Class, Parkable};
 
+/// So many lanes that share a backlog evenly are an ordinary backlog, and none of them is hot.
+const EVEN_LANES: usize = 64;
+/// Among that many, a hot lane has this many times the mean.
+const HOT_FACTOR: usize = 3;
+
 /// Frees about half of the pool, if that much waits. Returns how much it freed, and whether a
 /// partition has a new read.
 pub fn park(
@@ -25,18 +30,24 @@ pub fn park(
     // A lane that moves is parked only for lanes that the app would take and does not have.
     let may_park_moving = is_app_short && rules.ordering == Ordering::Key;
     lanes.sort_by_key(|(_, it)| (it.class != Class::Waiting, Reverse(it.follower_bytes)));
-    let park_followers = |partitions: &mut Partitions, freed: &mut usize, class, keep| {
+    let park_followers = |partitions: &mut Partitions, freed: &mut usize, class, keep, least| {
         let of_class = lanes.iter().filter(|(_, it)| it.class == class);
-        for (index, lane) in of_class.take_while(|(_, it)| it.follower_bytes > 2 * keep) {
+        for (index, lane) in of_class.take_while(|(_, it)| it.follower_bytes > least) {
             if *freed < target {
                 let may_fold = partitions[*index].may_fold(rules);
                 *freed += (partitions[*index].lanes).park_followers(lane.lane, keep, may_fold);
             }
         }
     };
-    park_followers(partitions, &mut freed, Class::Waiting, 0);
+    park_followers(partitions, &mut freed, Class::Waiting, 0, 0);
     if may_park_moving {
-        park_followers(partitions, &mut freed, Class::Moving, keep);
+        park_followers(
+            partitions,
+            &mut freed,
+            Class::Moving,
+            keep,
+            hot_bytes(&lanes).max(2 * keep),
+        );
     }
 
     let mut has_new_reads = false;
@@ -73,6 +84,16 @@ pub fn trim_refilled(budget: Budget, partitions: &mut Partitions, rules: &Rules)
             let may_fold = partitions[index].may_fold(rules);
             (partitions[index].lanes).park_followers(lane.lane, keep, may_fold);
         }
+    }
+}
+
+/// A moving lane with more than this is hot. Parking the others would only have them read twice.
+fn hot_bytes(lanes: &[(PartitionIndex, Parkable)]) -> usize {
+    let moving = lanes.iter().filter(|(_, lane)| lane.class == Class::Moving);
+    let (count, bytes) = moving.fold((0, 0), |(n, sum), (_, it)| (n + 1, sum + it.follower_bytes));
+    match count {
+        ..EVEN_LANES => 0,
+        _ => HOT_FACTOR * bytes / count,
     }
 }
 

@@ -41,6 +41,7 @@ pub struct Draft {
     /// How many deliveries had had their answer.
     pub answered: usize,
     pub pointer: Option<Pointer>,
+    pub may_lose_delays: bool,
     /// `None` for a renewal.
     dirty_since: Option<Instant>,
 }
@@ -68,6 +69,7 @@ impl Checkpoint {
                 leader_epoch,
                 covered_end: i64::MAX,
                 answered: 0,
+                may_lose_delays: false,
                 pointer,
                 dirty_since: None,
             }),
@@ -168,6 +170,7 @@ impl Checkpoint {
             leader_epoch,
             covered_end: i64::MAX,
             answered,
+            may_lose_delays: false,
             pointer: None,
             dirty_since: self.dirty_since.take(),
         }

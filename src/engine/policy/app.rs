@@ -67,7 +67,8 @@ impl App {
         self.outage = Some(Outage {
             reason: decline.reason.clone(),
             backoff,
-            until: until.max(now + decline.retry_after.unwrap_or_default()),
+            // A longer wait is its lane's alone: a few busy keys must not stop the rest for an hour.
+            until: until.max(now + decline.retry_after.unwrap_or_default().min(BACKOFF_MAX)),
         });
     }
 

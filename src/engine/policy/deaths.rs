@@ -137,14 +137,15 @@ impl Deaths {
         }
     }
 
-    /// Forgets the deaths if this owner has got past their cause. `reach` is how far it has read.
-    pub fn review(&mut self, now: Instant, commit_point: i64, reach: i64, interval: Duration) {
+    /// Forgets the deaths if this owner has got past their cause. It has tried all that it can below
+    /// `passed`, and has read up to `reach`.
+    pub fn review(&mut self, now: Instant, passed: i64, reach: i64, interval: Duration) {
         // At the usual pace it has by now lent more than the last owner can have since its commit.
         let catch_up = (4 * interval).max(Duration::from_secs(1));
         if !self.is_wary() && (self.probation).is_some_and(|(began, _)| now >= began + catch_up) {
             self.suspects_end = Some(self.suspects_end.map_or(reach, |end| end.min(reach)));
         }
-        let is_past = self.suspects_end.is_some_and(|end| commit_point >= end);
+        let is_past = self.suspects_end.is_some_and(|end| passed >= end);
         if is_past || self.probation.is_some_and(|(_, end)| now >= end) {
             *self = Self::after(Owner::default());
         }

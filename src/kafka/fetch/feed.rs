@@ -327,7 +327,8 @@ impl Feed {
                 then,
             } in self.chunk.runs.drain(..)
             {
-                let mut run = records.by_ref().take(len);
+                let mut run = records.by_ref().take(len).peekable();
+                let first = run.peek().map(|it| it.position.offset);
                 let (stream, read) = (self.stream, self.reads.get(&id).copied());
                 let is_reading =
                     |engine: &Engine| read.is_some_and(|it| engine.is_reading(&id, it));
@@ -352,12 +353,12 @@ impl Feed {
                     }
                     Some(finding) => stops.push((id.clone(), finding)),
                 }
-                resets.extend(reset.map(|_| id));
+                resets.extend(reset.map(|_| (id, first)));
             }
         });
         drop(records);
-        for id in resets {
-            tracing::warn!(partition = %id, "the log no longer held our position, after retention or a truncation; reading on from the nearest record that it has");
+        for (id, resumed_at) in resets {
+            tracing::warn!(partition = %id, resumed_at, "the log no longer held our position, after retention or a truncation; reading on from the nearest record that it has");
             self.metrics.count_reset(&id);
         }
         for (id, finding) in stops {

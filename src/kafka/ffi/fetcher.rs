@@ -104,10 +104,10 @@ impl<O: Observer> Fetcher<O> {
     /// a seek can carry an epoch, and a pause keeps a fetch from going out before that is checked.
     pub fn start(&mut self, starts: &[(PartitionId, Option<Position>, bool)]) -> Outcome<()> {
         let client = self.client.native_ptr();
-        let unpaused = |has_position: bool| {
-            let starts = starts
-                .iter()
-                .filter(move |(_, from, is_paused)| !is_paused && from.is_some() == has_position);
+        let unpaused = |has_epoch: bool| {
+            let starts = starts.iter().filter(move |(_, from, is_paused)| {
+                !is_paused && from.is_some_and(|from| from.leader_epoch.is_some()) == has_epoch
+            });
             starts.map(|(id, ..)| id)
         };
         for (id, ..) in starts {
@@ -124,7 +124,8 @@ impl<O: Observer> Fetcher<O> {
             self.find_leaders();
         }
         self.set_paused(starts.iter().map(|(id, ..)| id), true)?;
-        // A later resume would void the search for the log's start, at a cost of 500 ms.
+        // A later resume would void a search for the log's start, at a cost of 500 ms. Nor does it
+        // wake an idle broker's thread as a start does, at a cost of up to 1 s.
         self.set_paused(unpaused(false), false)?;
         let mut seeks = TopicPartitionList::new();
         for (id, from, _) in starts {

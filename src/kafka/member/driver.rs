@@ -207,8 +207,7 @@ impl Driver {
             Action::AnswerAssign => context::answer_assign(&client.native)?,
             Action::AnswerRevoke => context::answer_revoke(&client.native)?,
             Action::Commit(commits) => {
-                self.reporter
-                    .commit_sent(commits.iter().all(|commit| commit.is_renewal));
+                self.reporter.commit_sent(&commits);
                 client.commit(&commits);
             }
             _ => unreachable!("not a request to the client"),

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode;
 
 use crate::config::Config;
+use crate::engine::Commit;
 use crate::group::{Notice, State};
 use crate::hub::Hub;
 use crate::kafka::client::{is_rebalance, snake_case};
 use crate::metrics::{Metrics, UNLABELLED};
 use crate::record::PartitionId;
+use crate::throttle::Throttle;
 
 /// A trouble that persists is logged again after this long.
 const REPORT_PERIOD: Duration = Duration::from_secs(30);
@@ -20,6 +22,7 @@ pub struct Reporter {
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
     last_trouble: Option<(String, Instant)>,
+    delay_log: Throttle,
     /// From a join to the loss of the seat. A trouble outside that is the reason for being out.
     is_in_group: bool,
     /// The commit in flight: when it was sent, and whether it only renews what the broker holds.
@@ -33,6 +36,7 @@ impl Reporter {
             hub,
             metrics,
             last_trouble: None,
+            delay_log: Throttle::new(),
             is_in_group: false,
             commit: None,
         }
@@ -164,7 +168,13 @@ impl Reporter {
         gauge.set(count as f64);
     }
 
-    pub fn commit_sent(&mut self, is_renewal: bool) {
+    pub fn commit_sent(&mut self, parts: &[Commit]) {
+        if let Some(part) = parts.iter().find(|part| part.may_lose_delays)
+            && self.delay_log.allows()
+        {
+            tracing::warn!(partition = %part.partition, "the commit has no room for every retry delay, so after a restart or a move some records would come early; set commit.overflow_topic");
+        }
+        let is_renewal = parts.iter().all(|part| part.is_renewal);
         self.commit = Some((Instant::now(), is_renewal));
     }
 

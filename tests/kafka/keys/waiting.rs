@@ -38,6 +38,7 @@ fn a_thousand_wait_while_the_rest_flow_and_status_names_the_overflow_topic_at_th
     let code = [("code", "metadata_full")];
     assert_eq!(sidecar.metric("pillion_partition_limited", &code), 1.0);
     assert!(app.acked() < 189_000);
+    sidecar.wait_for_log("no room for every retry delay");
 
     // The remedy that it names works.
     sidecar.set("commit.overflow_topic", Kafka::shared().topic(1).name);

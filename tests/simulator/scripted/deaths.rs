@@ -114,3 +114,36 @@ fn a_clean_stop_is_no_death() {
         );
     }
 }
+
+#[test]
+fn a_record_that_waits_or_fails_does_not_make_unrelated_deaths_a_row() {
+    for delay in [SECOND, 60 * MINUTE] {
+        let mut script = Script::new("a");
+        let nack = Answer::Nack {
+            delay: Some(delay),
+            reason: None,
+            unavailable: false,
+        };
+        for life in 0..6 {
+            script.feed(0, 1 + 300 * life, &unkeyed(300));
+            script.engine.handle_log_end(&id(0), 301 + 300 * life);
+            let batch = script.lend(Want {
+                max_records: 400,
+                ..WANT
+            });
+            assert!(batch.records.len() >= 300, "life {life}");
+            for (_, lent, receipt) in batch.iter() {
+                script.answer(
+                    receipt,
+                    if lent.offset == 0 {
+                        &nack
+                    } else {
+                        &Answer::Ack
+                    },
+                );
+            }
+            script.commit();
+            script.restart(SETTINGS);
+        }
+    }
+}

@@ -86,3 +86,18 @@ fn a_long_row_of_bad_records_does_not_pass_for_an_outage_for_ever() {
     let app = |offset| (offset < 30).then_some(DeclineKind::Doubtful);
     assert_eq!(script.push_for(2 * MINUTE, app), 170);
 }
+
+#[test]
+fn a_row_of_records_told_to_wait_an_hour_stops_the_rest_for_seconds_only() {
+    let mut script = Script::new(&unkeyed(120));
+    for _ in 0..8 {
+        let batch = script.lend(PUSH);
+        let decline = Decline {
+            kind: DeclineKind::Busy,
+            retry_after: Some(60 * MINUTE),
+            reason: "busy".into(),
+        };
+        script.answer(batch.receipt, &Answer::Declined(decline));
+    }
+    assert_eq!(script.push_for(7 * SECOND, |_| None), 112);
+}

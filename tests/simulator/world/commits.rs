@@ -147,6 +147,7 @@ impl World {
                 leader_epoch: Some(log.epoch()),
                 metadata: format!("pillion1:{}", URL_SAFE_NO_PAD.encode(bytes)),
                 is_renewal: false,
+                may_lose_delays: false,
             };
             self.ledger.note_finished(log, log.passed_by(&commit));
             log.commit = Some(commit);

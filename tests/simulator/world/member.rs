@@ -274,6 +274,7 @@ impl World {
                     leader_epoch: Some(log.epoch()),
                     metadata: String::new(),
                     is_renewal: false,
+                    may_lose_delays: false,
                 });
             }
         }

@@ -1,6 +1,8 @@
 //! The lanes as a commit describes them.
 
-use super::{Lane, Lanes};
+use std::time::Instant;
+
+use super::{Lane, Lanes, State};
 use crate::engine::ids::LaneId;
 use crate::engine::progress::{Head, HeadKind, Note};
 use crate::engine::settings::Clock;
@@ -64,6 +66,20 @@ impl Lanes {
             }
         }
         (lowest, noted_end)
+    }
+
+    /// The lowest offset of the lanes that could yet kill this owner: all but those whose first
+    /// record it has survived, or that is not due before `until`.
+    pub fn lowest_untried(&self, until: Instant) -> Option<i64> {
+        let untried = self.lanes.iter().filter(|(_, lane)| {
+            lane.first
+                .map(|first| &self.slots[first])
+                .is_none_or(|first| {
+                    let is_leased = matches!(lane.state, State::Leased(_));
+                    (first.attempts == 0 || is_leased) && first.retry_at() < Some(until)
+                })
+        });
+        untried.filter_map(|(_, lane)| self.lowest(lane)).min()
     }
 
     /// Every slot below `end`. It says all only while no lane has a tail.
