@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{Budget, STUCK_AFTER};
 use crate::engine::ids::PartitionIndex;
-use crate::engine::partition::{Partitions, Rules};
+use crate::engine::partition::{Partition, Partitions, Rules};
 use crate::engine::settings::Ordering;
 use crate::engine::store::{Class, Parkable};
 
@@ -62,8 +62,11 @@ pub fn park(
         }
     }
 
-    // A head's bytes are what its next try needs, so they go only if little else could.
-    if freed < target / 2 {
+    // A head without its bytes costs a fetch at every try. So heads go only if they take much
+    // room and little else could go.
+    let waiting = |partition: &Partition| partition.lanes.tally().bytes_of(Class::Waiting);
+    let head_bytes: usize = partitions.iter().map(waiting).sum();
+    if freed < target / 2 && head_bytes > budget.pool() / 4 {
         lanes.retain(|(_, lane)| lane.is_head_idle);
         lanes.sort_by_key(|(_, lane)| Reverse(lane.due));
         for (index, lane) in &lanes {

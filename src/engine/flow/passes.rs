@@ -223,7 +223,7 @@ impl Passes {
             return true;
         }
         if start < pass.position {
-            (pass.sated, pass.behind_since) = Default::default();
+            pass.behind_since = None;
         }
         (pass.position, pass.is_broken) = (start, false);
         pass.owe(now, START_BYTES);
@@ -319,8 +319,15 @@ impl Pass {
             return None;
         }
         let mut ahead = lanes.claim_from(position);
-        self.sated.retain(|&lane| lanes.is_sated(lane, position));
-        let is_blocked = ahead.is_some() && !self.sated.is_empty();
+        // A pass that has gone back for one record must not overtake these lanes on its return.
+        let mut first_sated = i64::MAX;
+        self.sated.retain(|&lane| {
+            let need = lanes.sated_at(lane, position);
+            first_sated = first_sated.min(need.unwrap_or(i64::MAX));
+            need.is_some()
+        });
+        let reach = partition.reading.offsets_in(JUMP_BYTES);
+        let is_blocked = ahead.is_some_and(|ahead| first_sated < ahead + reach);
         self.blocked_since = is_blocked.then(|| self.blocked_since.unwrap_or(now));
         match self.blocked_since {
             Some(since) if now >= self.split_at.max(since + SLOW_AFTER) => self.sated.clear(),

@@ -48,11 +48,11 @@ impl Lanes {
         self.first_claim(position).map(|(offset, _)| offset)
     }
 
-    /// Whether a lane that was sated at `position` still is, and will claim it when it has moved on.
-    pub fn is_sated(&self, id: LaneId, position: i64) -> bool {
-        self.lanes.get(id).is_some_and(|lane| {
-            lane.claim == Claim::None && self.takes(lane) && self.need(lane) >= Some(position)
-        })
+    /// The offset from `position` on that a lane which has enough will claim when it has moved on.
+    pub fn sated_at(&self, id: LaneId, position: i64) -> Option<i64> {
+        let lane = self.lanes.get(id)?;
+        let is_sated = lane.claim == Claim::None && self.takes(lane);
+        self.need(lane).filter(|&need| is_sated && need >= position)
     }
 
     /// Takes in the records that the log has from `from` on, and then nothing up to `end`.
@@ -96,7 +96,7 @@ impl Lanes {
             if self.lanes.get(id).is_some_and(|lane| !has_enough(lane)) {
                 self.make_claim(id);
             }
-            self.is_sated(id, position)
+            self.sated_at(id, position).is_some()
         });
         Refill {
             position,
