@@ -51,9 +51,11 @@ impl Backlogs {
                 }
             }
             self.script.pass(TICK);
-            // The last read may cross the line, and so may the bookkeeping of leases and failures.
-            let slack = BUFFER_BYTES / if stuck.is_some() { 4 } else { 50 };
-            let held = self.script.engine.snapshot(self.script.now).buffer_bytes;
+            // The last read may cross the line, and so may the failures of records on lease.
+            let snapshot = self.script.engine.snapshot(self.script.now);
+            let leased: usize = snapshot.partitions.iter().map(|it| it.leased).sum();
+            let slack = BUFFER_BYTES / if stuck.is_some() { 10 } else { 50 } + leased * 200;
+            let held = snapshot.buffer_bytes;
             assert!(held < BUFFER_BYTES + slack, "{held}");
         }
     }
@@ -91,9 +93,10 @@ fn a_partition_that_is_never_acked_does_not_hold_up_the_others() {
         for _ in 0..3 {
             backlogs.acked.fill(0);
             backlogs.run(30 * SECOND, keys, Some(0));
+            // This client gives the last partition about one fetch of ten records a second.
             let acked = &backlogs.acked;
             assert!(
-                acked[1..].iter().all(|&count| count > 300),
+                acked[1..].iter().all(|&count| count > 200),
                 "{keys}: {acked:?}"
             );
         }
