@@ -13,10 +13,10 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rig::{Group, Port};
 
 use crate::app::App;
 use crate::http::Server;
-use crate::rig::{Group, Port};
 use crate::watched::Watched;
 use crate::workload::{Contender, Load, Trial, Workload};
 

@@ -1,9 +1,9 @@
 //! The topics that rows share, and how they are filled.
 
 use fastrand::Rng;
+use rig::{Kafka, Record, Topic};
 
 use crate::orders::{self, Encoding, STRAY_ID};
-use crate::rig::{Kafka, Record, Topic};
 
 const KEY_BYTES: usize = 10;
 

@@ -10,8 +10,6 @@ mod http;
 mod measure;
 mod orders;
 mod plan;
-#[path = "../../tests/rig/mod.rs"]
-mod rig;
 mod row;
 mod rows;
 mod table;
@@ -25,11 +23,11 @@ use std::{env, fs, thread};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use rig::{Cluster, Kafka};
 
 use crate::contender::{Launcher, Programs, bare, pillion};
 use crate::measure::Bench;
 use crate::plan::Plan;
-use crate::rig::{Cluster, Kafka};
 use crate::row::Row;
 use crate::workload::Contender;
 

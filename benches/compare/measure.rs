@@ -8,11 +8,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use rig::{Group, Kafka, Proxy};
 
 use crate::contender::{Assignment, Launcher, Running};
 use crate::dataset::total;
 use crate::figures::{Figures, Metric};
-use crate::rig::{Group, Kafka, Proxy};
 use crate::watched::CpuTimes;
 use crate::workload::{Load, Trial};
 

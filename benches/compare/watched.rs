@@ -7,8 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::rig::{Process, Scratch, Signal};
+use rig::{Process, Scratch, Signal};
 
 pub struct Watched {
     process: RefCell<Process>,

@@ -1,8 +1,8 @@
 //! Probes and metrics.
 
+use rig::{Embedded, Record, Reply, wait_for_eq};
 use serde_json::json;
 
-use crate::rig::{Embedded, Record, Reply, wait_for_eq};
 use crate::wire::{serving, without_broker};
 
 #[test]

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rig::{Embedded, Record, Refusal, wait_until};
 use serde_json::json;
 
-use crate::rig::{Embedded, Record, Refusal, wait_until};
 use crate::wire::assert_error;
 
 /// Well-formed, and from no process of these tests.

@@ -1,9 +1,9 @@
 //! Requests that are oddly written, wrong, too large or slow.
 
+use rig::{Embedded, Reply};
 use serde_json::json;
 
 use crate::answers::FOREIGN_RECEIPT;
-use crate::rig::{Embedded, Reply};
 use crate::wire::{Connection, assert_error, serving, without_broker};
 
 const BYTES_MAX: usize = 8 << 20;

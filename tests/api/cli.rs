@@ -3,9 +3,9 @@
 use std::process::Command;
 
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rig::{Embedded, Output, Scratch, Settings, Signal, wait_for};
 use serde_json::{Value, json};
 
-use crate::rig::{Embedded, Output, Scratch, Settings, Signal, wait_for};
 use crate::wire::{serving, without_broker};
 
 #[test]

@@ -1,6 +1,7 @@
 //! The config, as `pillion check` reads it.
 
-use crate::rig::{Output, Scratch, Settings};
+use rig::{Output, Scratch, Settings};
+
 use crate::wire::without_broker;
 
 const SAMPLE: &str = include_str!("../../config/pillion.toml");

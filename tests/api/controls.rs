@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+use rig::{Embedded, Record, wait_until};
 use serde_json::{Value, json};
 
-use crate::rig::{Embedded, Record, wait_until};
 use crate::wire::{assert_error, serving, without_broker};
 
 #[test]

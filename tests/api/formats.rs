@@ -2,9 +2,8 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rig::{Embedded, RawBatch, Record};
 use serde_json::json;
-
-use crate::rig::{Embedded, RawBatch, Record};
 
 fn nested(levels: usize) -> String {
     "[".repeat(levels) + &"]".repeat(levels)

@@ -1,8 +1,5 @@
 //! The real binary on the embedded broker, as an app and an operator use it.
 
-#[path = "../rig/mod.rs"]
-mod rig;
-
 mod wire;
 
 mod admin;

@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::thread;
 
+use rig::{Embedded, Record};
 use serde_json::{Value, json};
 
-use crate::rig::{Embedded, Record};
 use crate::wire::{assert_error, serving, without_broker};
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::net::TcpListener;
 
+use rig::{Embedded, Record, Scratch, Settings, wait_for, wait_for_eq};
 use serde_json::Value;
 
-use crate::rig::{Embedded, Record, Scratch, Settings, wait_for, wait_for_eq};
 use crate::wire::{Connection, Message};
 
 const TRACEPARENT: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";

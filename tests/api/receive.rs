@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use serde_json::{Value, json};
-
-use crate::rig::{
+use rig::{
     Api, Batch, Embedded, Output, Port, Process, Record, Scratch, Signal, wait_for_eq, wait_until,
 };
+use serde_json::{Value, json};
+
 use crate::wire::{Connection, assert_error};
 
 const LONG_POLL: &str = r#"{"wait_ms": 300000}"#;

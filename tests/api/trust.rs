@@ -3,9 +3,9 @@
 use std::os::unix::net::UnixListener;
 
 use reqwest::blocking::Client;
+use rig::{Embedded, Reply, Scratch, wait_for_eq};
 use serde_json::json;
 
-use crate::rig::{Embedded, Reply, Scratch, wait_for_eq};
 use crate::wire::{assert_error, serving, without_broker};
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use crate::rig::{PATIENCE, Reply, Settings, Sidecar};
+use rig::{PATIENCE, Reply, Settings, Sidecar};
 
 /// A request or a reply.
 pub struct Message {

@@ -1,8 +1,5 @@
 //! Each example against the real sidecar. Needs their languages: `cargo test --test examples`.
 
-#[path = "../rig/mod.rs"]
-mod rig;
-
 use std::collections::BTreeSet;
 use std::fs;
 use std::ops::Range;

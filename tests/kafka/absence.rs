@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rig::{Record, Signal, holds_for, wait_for_eq, wait_until};
 use serde_json::json;
 
-use crate::rig::{Record, Signal, holds_for, wait_for_eq, wait_until};
 use crate::samples::{assert_stale, backlog, kibibyte, patient};
 
 #[test]

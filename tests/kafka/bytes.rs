@@ -1,8 +1,8 @@
 //! Keys, values and headers arrive as they were produced.
 
+use rig::{Delivery, Kafka, RawBatch, Record};
 use serde_json::json;
 
-use crate::rig::{Delivery, Kafka, RawBatch, Record};
 use crate::samples::{noise, odd_records, offsets, patient};
 
 #[test]

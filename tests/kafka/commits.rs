@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Delivery, wait_until};
 use serde_json::json;
 
-use crate::rig::{Cluster, Delivery, wait_until};
 use crate::samples::{backlog, offsets, patient};
 
 #[test]

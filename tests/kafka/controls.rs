@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rig::{Group, Kafka, Record, Reply, Sidecar, holds_for, unique};
 use serde_json::{Value, json};
 
-use crate::rig::{Group, Kafka, Record, Reply, Sidecar, holds_for, unique};
 use crate::samples::{assert_stale, backlog, dead_lettering, kibibyte, offsets, patient};
 
 #[test]

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use rig::{Group, Kafka, Record, Sidecar, holds_for, unique, wait_for_eq, wait_until};
 use serde_json::json;
 
-use crate::rig::{Group, Kafka, Record, Sidecar, holds_for, unique, wait_for_eq, wait_until};
 use crate::samples::{
     backlog, contents, dead_lettering, noise, odd_records, offsets, origins, with_odd_headers,
 };

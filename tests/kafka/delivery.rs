@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
+use rig::{Kafka, Record, unique, wait_for_eq};
 use serde_json::json;
 
-use crate::rig::{Kafka, Record, unique, wait_for_eq};
 use crate::samples::{backlog, offsets, patient};
 use crate::workers::work;
 

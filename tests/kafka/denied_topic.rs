@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode;
+use rig::{Api, Cluster, PartitionStatus, Topic, wait_for_eq, wait_until};
 use serde_json::json;
 
-use crate::rig::{Api, Cluster, PartitionStatus, Topic, wait_for_eq, wait_until};
 use crate::samples::patient;
 
 /// Half of what `wait_for_commit` waits.

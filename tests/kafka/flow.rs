@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::Duration;
 
+use rig::{Kafka, Record, wait_until};
 use serde_json::json;
 
-use crate::rig::{Kafka, Record, wait_until};
 use crate::samples::{kibibyte, patient};
 
 const BUFFER: usize = 4 << 20;

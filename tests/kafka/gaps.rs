@@ -1,8 +1,8 @@
 //! Acks past an unsettled record ride in the commit's metadata.
 
+use rig::{Cluster, Delivery, Group, Record, Settings, Sidecar};
 use serde_json::json;
 
-use crate::rig::{Cluster, Delivery, Group, Record, Settings, Sidecar};
 use crate::samples::{backlog, offsets, patient};
 
 const ACKED: usize = 50_000;

@@ -5,9 +5,9 @@ use std::sync::Mutex;
 use std::thread::sleep;
 use std::time::Duration;
 
+use rig::{Delivery, Kafka, Record};
 use serde_json::json;
 
-use crate::rig::{Delivery, Kafka, Record};
 use crate::samples::patient;
 use crate::workers::work;
 

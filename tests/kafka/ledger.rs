@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 use std::time::{Duration, SystemTime};
 
-use crate::rig::{Delivery, Stored, Topic};
+use rig::{Delivery, Stored, Topic};
 
 /// One life of one sidecar process.
 #[derive(Clone, Copy, Debug, Eq, Hash, PartialEq)]

@@ -8,9 +8,8 @@ mod truncation;
 
 use std::ops::Range;
 
+use rig::{Delivery, Group, PartitionStatus, Record, Sidecar, Topic, wait_for, wait_until};
 use serde_json::{Value, json};
-
-use crate::rig::{Delivery, Group, PartitionStatus, Record, Sidecar, Topic, wait_for, wait_until};
 
 /// Appends the records at `offsets` in batches of ten, each with a key of its own.
 fn append(topic: &Topic, partition: i32, offsets: Range<i64>, value: impl Fn(i64) -> String) {

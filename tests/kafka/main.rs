@@ -1,8 +1,6 @@
 //! The real binary against real Apache Kafka. Needs Java and Maven: `cargo test --test kafka`.
 
 mod membership;
-#[path = "../rig/mod.rs"]
-mod rig;
 
 mod ledger;
 mod samples;

@@ -5,7 +5,8 @@ mod throttling;
 
 use std::time::Duration;
 
-use crate::rig::{Kafka, Proxy, Record, unique};
+use rig::{Kafka, Proxy, Record, unique};
+
 use crate::samples::backlog;
 
 #[test]

@@ -1,6 +1,6 @@
 //! What a broker before Kafka 4.0 cannot do.
 
-use crate::rig::{Cluster, wait_until};
+use rig::{Cluster, wait_until};
 
 const NEEDS: &str = "Kafka 4.0";
 

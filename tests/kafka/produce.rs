@@ -5,10 +5,10 @@ use std::fs::File;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rig::{Kafka, Output, RawBatch, Reply, Scratch, Topic, java_tool};
 use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 
-use crate::rig::{Kafka, Output, RawBatch, Reply, Scratch, Topic, java_tool};
 use crate::samples::{noise, odd_records, patient};
 
 #[test]

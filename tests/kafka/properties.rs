@@ -1,8 +1,8 @@
 //! Raw librdkafka settings.
 
+use rig::{Cluster, Record};
 use serde_json::json;
 
-use crate::rig::{Cluster, Record};
 use crate::samples::{dead_lettering, kibibyte};
 
 /// If chance decides between two names for one setting, it decides anew in each process.

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use crate::rig::{Batch, Kafka, PATIENCE, Port, Record, Sidecar, Signal, holds_for, wait_until};
+use rig::{Batch, Kafka, PATIENCE, Port, Record, Sidecar, Signal, holds_for, wait_until};
+
 use crate::samples::{backlog, contents, dead_lettering, patient};
 use crate::webhook::{Answer, Webhook};
 

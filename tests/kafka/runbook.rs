@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rig::{Delivery, Kafka, Record, wait_until};
 use serde_json::json;
 
-use crate::rig::{Delivery, Kafka, Record, wait_until};
 use crate::samples::{backlog, dead_lettering, offsets, origins, patient};
 
 const HOUR: Duration = Duration::from_secs(3_600);

@@ -2,9 +2,8 @@
 
 use std::iter::repeat_with;
 
+use rig::{Api, Delivery, Group, Kafka, Record, Settings, Topic};
 use serde_json::json;
-
-use crate::rig::{Api, Delivery, Group, Kafka, Record, Settings, Topic};
 
 /// A lease that no test outlasts.
 pub const FOR_EVER: &str = "10m";

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rig::*;
 use serde_json::{Value, json};
-
-use crate::rig::*;
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/schema");
 const FAILURES: &str = "pillion_schema_registry_failures_total";

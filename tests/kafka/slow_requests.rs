@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use crate::rig::{Embedded, PATIENCE};
+use rig::{Embedded, PATIENCE};
 
 #[test]
 fn a_body_that_never_ends_is_a_408_and_its_connection_is_closed() {

@@ -8,9 +8,8 @@ use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
 use axum::response::IntoResponse;
 use axum::{Json, Router, routing::post};
+use rig::{Batch, Port};
 use tokio::sync::oneshot;
-
-use crate::rig::{Batch, Port};
 
 pub enum Answer {
     Ok,

@@ -5,9 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Instant;
 
+use rig::{Api, Batch, PATIENCE};
 use serde_json::Value;
-
-use crate::rig::{Api, Batch, PATIENCE};
 
 /// Runs `workers` threads that receive with `request` and pass each batch to `handle`, until one
 /// of them gets `true` back. Fails if no batch arrives for too long.

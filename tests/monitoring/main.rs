@@ -1,16 +1,12 @@
 //! The alert rules, the dashboard and the runbook, held against the real binary.
 
-#[path = "../rig/mod.rs"]
-mod rig;
-
 mod prometheus;
 
 use std::collections::BTreeSet;
 
 use regex_lite::Regex;
-use serde_json::{Value, json};
-
 use rig::{Settings, Sidecar};
+use serde_json::{Value, json};
 
 const ALERTS: &str = include_str!("../../deploy/monitoring/alerts.yaml");
 const ALERT_TESTS: &str = include_str!("../../deploy/monitoring/alerts.test.yaml");

@@ -7,9 +7,9 @@
 use std::fs::File;
 use std::process::Command;
 
+use rig::{Output, Port, Process, Scratch, Sidecar, wait_for, wait_for_eq};
 use serde_json::{Value, json};
 
-use crate::rig::{Output, Port, Process, Scratch, Sidecar, wait_for, wait_for_eq};
 use crate::{ALERTS, captures, dashboard_queries, sidecar_at_work};
 
 #[test]

@@ -13,12 +13,12 @@ use std::time::Duration;
 use anyhow::Result;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message};
+use rig::Scratch;
 use serde::{Deserialize, Serialize};
 
 use super::{Assignment, Running};
 use crate::app::App;
 use crate::http::Server;
-use crate::rig::Scratch;
 use crate::watched::Watched;
 use crate::workload::Load;
 

@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use memchr::memmem::Finder;
+use rig::{Port, Scratch};
 use serde_json::{Value, json};
 
 use super::{Assignment, Running};
 use crate::app::App;
 use crate::http::Server;
-use crate::rig::{Port, Scratch};
 use crate::watched::Watched;
 use crate::workload::Load;
 

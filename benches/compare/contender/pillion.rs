@@ -9,11 +9,11 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use anyhow::Result;
+use rig::{Port, Scratch};
 
 use super::{Assignment, Running};
 use crate::http::Address;
 use crate::orders::{self, Encoding};
-use crate::rig::{Port, Scratch};
 use crate::watched::Watched;
 use crate::workload::{Load, Transport};
 

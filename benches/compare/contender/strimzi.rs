@@ -7,12 +7,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rig::{Port, Scratch};
 use serde_json::{Value, json};
 
 use super::{Assignment, Running};
 use crate::app::{App, OFFSET_FIELD};
 use crate::http::{Address, Connection};
-use crate::rig::{Port, Scratch};
 use crate::watched::Watched;
 use crate::workload::{Load, Workload};
 

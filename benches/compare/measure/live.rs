@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use rig::{Producer, Record};
 
 use super::{Bench, Position, Stopwatch, with_peak};
 use crate::app::stamped_key;
@@ -11,7 +12,6 @@ use crate::contender::Running;
 use crate::dataset::total;
 use crate::figures::{Figures, Metric, quantile};
 use crate::orders;
-use crate::rig::{Producer, Record};
 use crate::workload::Trial;
 
 const PACED_RATE: f64 = 500.0;

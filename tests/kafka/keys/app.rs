@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use rig::{Api, Batch, Delivery, Group, wait_until};
 use serde_json::{Value, json};
 
 use crate::ledger::{Ledger, Run};
-use crate::rig::{Api, Batch, Delivery, Group, wait_until};
 
 const WORKERS: usize = 4;
 

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use rig::{Delivery, Kafka, Record, Sidecar, wait_for, wait_until};
 use serde_json::json;
 
 use super::app::App;
-use crate::rig::{Delivery, Kafka, Record, Sidecar, wait_for, wait_until};
 use crate::samples::{backlog, offsets, origins, patient};
 use crate::workers::work;
 

@@ -2,10 +2,10 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rig::{Cluster, Delivery, Group, Kafka, Record, side_by_side, unique, wait_until};
 use serde_json::json;
 
 use super::app::{App, is_stuck, key_of, refuse_stuck};
-use crate::rig::{Cluster, Delivery, Group, Kafka, Record, side_by_side, unique, wait_until};
 use crate::samples::{offsets, patient};
 
 #[test]

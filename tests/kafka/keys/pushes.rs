@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rig::{Delivery, Group, Kafka, Port, Settings, Sidecar, wait_for_eq, wait_until};
 use serde_json::json;
 
 use super::app::App;
-use crate::rig::{Delivery, Group, Kafka, Port, Settings, Sidecar, wait_for_eq, wait_until};
 use crate::samples::{backlog, contents, dead_lettering, origins, patient};
 use crate::webhook::{Answer, Webhook};
 

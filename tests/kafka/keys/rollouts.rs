@@ -2,10 +2,10 @@
 
 use std::thread;
 
+use rig::{Delivery, Group, Kafka, Record, Settings, wait_until};
 use serde_json::{Value, json};
 
 use super::app::App;
-use crate::rig::{Delivery, Group, Kafka, Record, Settings, wait_until};
 
 const RECORDS: usize = 120_000;
 

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use rig::{Delivery, Kafka, Record, Sidecar, unique, wait_for_eq, wait_until};
 use serde_json::json;
 
 use super::app::{App, key_of, refuse_stuck};
-use crate::rig::{Delivery, Kafka, Record, Sidecar, unique, wait_for_eq, wait_until};
 use crate::samples::{kibibyte, patient};
 
 const RECORDS: usize = 60_000;

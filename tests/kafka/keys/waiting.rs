@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use rig::{Delivery, Kafka, Record, Sidecar, Topic, unique, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use super::app::App;
-use crate::rig::{Delivery, Kafka, Record, Sidecar, Topic, unique, wait_for, wait_until};
 use crate::samples::{backlog, offsets, patient};
 
 const SNAPSHOTS: &str = "pillion_snapshots_total";

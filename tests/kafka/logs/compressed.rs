@@ -3,12 +3,12 @@
 use std::fs;
 use std::time::Duration;
 
+use rig::{Group, Kafka, Record, Sidecar, Topic, holds_for, wait_for, wait_until};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{append, wait_until_limited};
-use crate::rig::{Group, Kafka, Record, Sidecar, Topic, holds_for, wait_for, wait_until};
 use crate::samples::{kibibyte, patient};
 
 const MEMORY_MAX_MB: usize = 128;

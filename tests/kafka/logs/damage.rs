@@ -3,12 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use rig::{
+    Cluster, Delivery, Group, Segment, Sidecar, StoredBatch, side_by_side, wait_for_eq, wait_until,
+};
 use serde_json::{Value, json};
 
 use super::{append, drain, runs, status_of, wait_until_limited};
-use crate::rig::{
-    Cluster, Delivery, Group, Segment, Sidecar, StoredBatch, side_by_side, wait_for_eq, wait_until,
-};
 use crate::samples::patient;
 
 /// The first offset of the damaged batch. Each batch has ten records.

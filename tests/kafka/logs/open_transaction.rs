@@ -1,9 +1,9 @@
 //! A transaction that stays open holds back everything written after it.
 
+use rig::{Kafka, Record, unique, wait_for_eq};
 use serde_json::Value;
 
 use super::{drain, runs, status_of, wait_until_limited};
-use crate::rig::{Kafka, Record, unique, wait_for_eq};
 use crate::samples::patient;
 
 const BEHIND: i64 = 30_000;

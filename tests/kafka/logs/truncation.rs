@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Group, Record, Sidecar, Signal, side_by_side, unique, wait_until};
 use serde_json::{Value, json};
 
 use super::{append, drain, runs, status_of};
-use crate::rig::{Cluster, Group, Record, Sidecar, Signal, side_by_side, unique, wait_until};
 use crate::samples::patient;
 
 /// Where both partitions end at first.

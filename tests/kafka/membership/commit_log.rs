@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Buf;
-
-use crate::rig::{Group, Stored};
+use rig::{Group, Stored};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Commit {

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Delivery, Kafka, Record, Sidecar, Signal, holds_for, wait_until};
 use serde_json::json;
 
 use super::fleet::{Fleet, Protocol, QUIET, SHORT_SESSION, count};
-use crate::rig::{Cluster, Delivery, Kafka, Record, Sidecar, Signal, holds_for, wait_until};
 
 for_each_protocol!(
     a_pod_frozen_past_its_session_counts_the_loss_and_rewinds_nobody,

@@ -9,10 +9,10 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
+use rig::{Cluster, Signal, wait_until};
 
 use self::audit::{Cause, Incident};
 use super::fleet::{Fleet, Protocol, count};
-use crate::rig::{Cluster, Signal, wait_until};
 
 const SESSION: Duration = Duration::from_secs(8);
 const PODS: usize = 3;

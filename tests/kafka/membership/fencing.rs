@@ -1,7 +1,8 @@
 //! Members that the group will not have: a second holder of an id, another assignor, one too many.
 
+use rig::{Cluster, Kafka, Sidecar, holds_for, wait_for};
+
 use super::fleet::{LONG_SESSION, Protocol, QUIET, SHORT_SESSION, count};
-use crate::rig::{Cluster, Kafka, Sidecar, holds_for, wait_for};
 
 for_each_protocol!(of_two_holders_of_one_id_one_waits_until_the_other_is_gone);
 

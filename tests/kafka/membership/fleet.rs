@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdkafka::admin::{AdminOptions, AlterConfig, ResourceSpecifier};
+use rig::{
+    Group, Kafka, Proxy, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
+};
 
 use super::load::{App, Load};
 use crate::ledger::Ledger;
-use crate::rig::{
-    Group, Kafka, Proxy, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
-};
 
 /// Longer than any step of a test, so nothing that a test sees comes from a session's end.
 pub const LONG_SESSION: Duration = Duration::from_secs(60);

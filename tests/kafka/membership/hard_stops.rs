@@ -4,13 +4,13 @@ use std::time::Instant;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::types::RDKafkaRespErr;
-use serde_json::json;
-
-use super::fleet::{HAND_OVER, LONG_SESSION, Protocol};
-use crate::rig::{
+use rig::{
     ApiKey, Group, Kafka, PATIENCE, Proxy, Reply, Settings, Sidecar, Signal, each_at_once,
     wait_until,
 };
+use serde_json::json;
+
+use super::fleet::{HAND_OVER, LONG_SESSION, Protocol};
 use crate::samples::FOR_EVER;
 
 #[test]

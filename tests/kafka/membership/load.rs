@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rig::{Api, Batch, Record, Topic};
 use serde_json::json;
 
 use crate::ledger::{Ledger, Run};
-use crate::rig::{Api, Batch, Record, Topic};
 
 const STEP: Duration = Duration::from_millis(50);
 const KEYS_PER_PARTITION: i32 = 8;

@@ -3,10 +3,10 @@
 use std::thread;
 use std::time::Instant;
 
+use rig::{Kafka, Sidecar, holds_for, wait_until};
 use serde_json::{Value, json};
 
 use super::fleet::{Fleet, HAND_OVER, LONG_SESSION, Protocol, QUIET, count};
-use crate::rig::{Kafka, Sidecar, holds_for, wait_until};
 
 for_each_protocol!(
     a_member_told_to_leave_stays_out_until_resumed,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use rig::{Cluster, Group, Sidecar, each_at_once, holds_for, wait_until};
+
 use super::commit_log;
 use super::fleet::{LONG_SESSION, Protocol};
-use crate::rig::{Cluster, Group, Sidecar, each_at_once, holds_for, wait_until};
 use crate::samples::{backlog, offsets};
 
 const INTERVAL_MAX: Duration = Duration::from_secs(10);

@@ -2,8 +2,9 @@
 
 use std::thread;
 
+use rig::{Kafka, Record, Signal, Topic, wait_for_eq, wait_until};
+
 use super::fleet::{Fleet, Protocol, count};
-use crate::rig::{Kafka, Record, Signal, Topic, wait_for_eq, wait_until};
 
 for_each_protocol!(
     records_that_outlive_the_commit_are_all_delivered,

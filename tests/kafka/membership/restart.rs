@@ -1,7 +1,8 @@
 //! A pod that comes back under its name.
 
+use rig::{Kafka, holds_for};
+
 use super::fleet::{Fleet, HAND_OVER, Protocol, QUIET, SHORT_SESSION, count};
-use crate::rig::{Kafka, holds_for};
 
 for_each_protocol!(
     a_rolling_restart_moves_nothing_and_repeats_nothing,

@@ -1,7 +1,8 @@
 //! A revoke that takes some of a pod's partitions leaves the others alone.
 
+use rig::{Api, Delivery, Kafka, Record, each_at_once};
+
 use super::fleet::{LONG_SESSION, Protocol, wait_until_draining};
-use crate::rig::{Api, Delivery, Kafka, Record, each_at_once};
 use crate::samples::FOR_EVER;
 
 #[test]

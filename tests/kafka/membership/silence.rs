@@ -2,10 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
+use rig::{Kafka, Proxy, each_at_once, holds_for, wait_for_eq};
+
 use super::commit_log;
 use super::fleet::{Fleet, Protocol, QUIET, SHORT_SESSION, count};
 use super::load::Load;
-use crate::rig::{Kafka, Proxy, each_at_once, holds_for, wait_for_eq};
 
 #[test]
 fn a_pod_whose_connections_are_black_holed_reconnects_inside_its_session() {

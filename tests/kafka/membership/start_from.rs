@@ -1,9 +1,9 @@
 //! Where a group starts on a topic that is new to it.
 
+use rig::Kafka;
 use serde_json::{Value, json};
 
 use super::fleet::{Fleet, Protocol};
-use crate::rig::Kafka;
 
 for_each_protocol!(
     latest_is_committed_at_once_so_a_restart_skips_nothing,

@@ -3,8 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
+use rig::{Cluster, Group, Kafka, Port, Settings, Sidecar, Signal, holds_for, wait_for_eq};
+
 use super::fleet::{HAND_OVER, LONG_SESSION, Protocol, QUIET, wait_until_draining};
-use crate::rig::{Cluster, Group, Kafka, Port, Settings, Sidecar, Signal, holds_for, wait_for_eq};
 
 /// The `drain_timeout` of [`hasty`], plus 8 s.
 const DEADLINE: Duration = Duration::from_secs(9);

@@ -2,12 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use rig::{Group, Kafka, Settings, Topic, holds_for, unique, wait_for, wait_for_eq, wait_until};
 use serde_json::json;
 
 use super::fleet::{Fleet, HAND_OVER, LONG_SESSION, Protocol, QUIET, wait_until_draining};
-use crate::rig::{
-    Group, Kafka, Settings, Topic, holds_for, unique, wait_for, wait_for_eq, wait_until,
-};
 
 const NOTICE: Duration = Duration::from_secs(60);
 

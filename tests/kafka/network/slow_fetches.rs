@@ -4,9 +4,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rig::{Kafka, Proxy, Topic, unique, wait_until};
 use serde_json::json;
 
-use crate::rig::{Kafka, Proxy, Topic, unique, wait_until};
 use crate::samples::kibibyte;
 
 const ROUND_TRIP: Duration = Duration::from_secs(8);

@@ -4,9 +4,9 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use bytes::BufMut;
+use rig::{Kafka, PATIENCE, unique, wait_for_eq};
 use serde_json::json;
 
-use crate::rig::{Kafka, PATIENCE, unique, wait_for_eq};
 use crate::samples::kibibyte;
 
 #[test]

@@ -9,8 +9,7 @@ use openssl::nid::Nid;
 use openssl::pkey::{PKey, Private};
 use openssl::x509::extension::{BasicConstraints, SubjectAlternativeName};
 use openssl::x509::{X509, X509Name};
-
-use crate::rig::unique;
+use rig::unique;
 
 /// A certificate and its key.
 pub struct Identity {

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 use std::thread;
 
+use rig::{Cluster, Group, Scratch, Settings, Topic, unique};
+
 use super::authority::Identity;
-use crate::rig::{Cluster, Group, Scratch, Settings, Topic, unique};
 
 /// May do anything.
 pub const USER: &str = "app";

@@ -1,9 +1,10 @@
 //! `pillion check --connect`.
 
+use rig::{Group, Port, Settings, unique};
+
 use super::authority::Identity;
 use super::broker::{BROKER, LIMITED_USER, PASSWORD, USER};
 use super::issuer::{Issuer, token};
-use crate::rig::{Group, Port, Settings, unique};
 
 /// Checks the exit code, and that some finding begins with `verdict` and holds `words`.
 #[track_caller]

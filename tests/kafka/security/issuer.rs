@@ -9,10 +9,10 @@ use std::time::UNIX_EPOCH;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use openssl::ssl::{SslAcceptor, SslMethod};
+use rig::Settings;
 use serde_json::json;
 
 use super::broker::{BROKER, USER};
-use crate::rig::Settings;
 
 const GRANT: &str = "grant_type=client_credentials&scope=kafka+read";
 

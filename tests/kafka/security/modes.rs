@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use rig::{Group, Settings, Sidecar, holds_for, wait_until};
+
 use super::broker::{BROKER, LIMITED_USER, PASSWORD, USER};
 use super::issuer::{Issuer, token};
 use super::traffic::Traffic;
-use crate::rig::{Group, Settings, Sidecar, holds_for, wait_until};
 
 #[track_caller]
 fn assert_works(settings: impl FnOnce(&Group) -> Settings) -> Sidecar {

@@ -4,11 +4,12 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
+use rig::{Record, Settings, Sidecar, unique, wait_until};
+
 use super::authority::Identity;
 use super::broker::{BROKER, Mounted, SESSION_SECONDS, USER};
 use super::issuer::{Issuer, token};
 use super::traffic::Traffic;
-use crate::rig::{Record, Settings, Sidecar, unique, wait_until};
 
 const TOKEN_SECONDS: u64 = 8;
 const EVERYTHING: &str = "--topic * --group * --operation All";

@@ -2,11 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use rig::{Group, Port, Record, Reply, Settings, Sidecar};
 use serde_json::json;
 
 use super::broker::{BROKER, PASSWORD, USER};
 use super::issuer::{Issuer, token_of};
-use crate::rig::{Group, Port, Record, Reply, Settings, Sidecar};
 
 /// Part of every secret here, and of the broker's right password.
 const MARK: &str = "planted";

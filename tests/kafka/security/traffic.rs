@@ -3,10 +3,10 @@
 
 use std::time::{Duration, Instant};
 
+use rig::{Group, Record, Settings, Sidecar, Topic};
 use serde_json::json;
 
 use super::broker::BROKER;
-use crate::rig::{Group, Record, Settings, Sidecar, Topic};
 use crate::samples::FOR_EVER;
 
 pub struct Traffic {

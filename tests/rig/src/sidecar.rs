@@ -59,7 +59,7 @@ impl Settings {
 
     /// The binary under this environment, with no arguments.
     pub fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_pillion"));
+        let mut command = Command::new(binary());
         command.env_clear().envs(&self.env);
         command
     }
@@ -98,6 +98,15 @@ impl Settings {
             _scratch: scratch,
         }
     }
+}
+
+/// Cargo builds it for every test and benchmark, and puts those in `deps` beside it.
+fn binary() -> PathBuf {
+    let caller = std::env::current_exe().expect("this program's path");
+    caller
+        .parent()
+        .expect("a directory")
+        .with_file_name("pillion")
 }
 
 /// A running sidecar, killed when dropped. Dereferences to its client, [`Api`].

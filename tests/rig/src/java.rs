@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use super::Output;
 
-const POM: &str = include_str!("pom.xml");
+const POM: &str = include_str!("../pom.xml");
 
 /// JVM flags that trade peak speed for a quick start and a small heap.
 pub(super) const QUICK_START: [&str; 3] =

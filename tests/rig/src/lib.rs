@@ -13,9 +13,6 @@
 //! starts or writes outlives this process, except the cached jars. Java is needed only by
 //! [`Cluster`] and [`Kafka::shared`]; [`Kafka::at`] works with the embedded broker too.
 
-// Several targets include the rig, and each uses a part of it.
-#![allow(dead_code, unused_imports)]
-
 mod api;
 mod cases;
 mod cluster;
