@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, Listen, Log, Mistakes, Source};
+use crate::config::{Config, Listen, Log, LogFormat, Mistakes, Source};
 use crate::{kafka, sidecar};
 
 /// A Kafka consumer sidecar: lends records to an app over HTTP, and commits what it acks.
@@ -109,7 +109,7 @@ fn start_logging(log: &Log) {
         .with_target(false)
         .log_internal_errors(false)
         .with_writer(std::io::stderr);
-    if log.json {
+    if log.format == LogFormat::Json {
         logger.json().flatten_event(true).init()
     } else {
         logger.init()

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::engine::{
     self, Answer, Batch, Clock, Engine, Letter, NotStored, OverflowWrite, Reason, Receipt, Refused,
     SchemasOf, Want, WatchId,
@@ -65,12 +65,20 @@ impl Hub {
                 burst: config.dead_letter.burst,
             });
         let settings = engine::Settings {
-            ordering: config.delivery.ordering,
+            ordering: match config.delivery.ordering {
+                config::Ordering::Key => engine::Ordering::Key,
+                config::Ordering::Partition => engine::Ordering::Partition,
+                config::Ordering::None => engine::Ordering::None,
+            },
             buffer_bytes: config.delivery.buffer_bytes,
-            retry: config.retry.clone(),
+            retry: engine::RetrySettings {
+                min_delay: config.retry.min_delay,
+                max_delay: config.retry.max_delay,
+                delays: config.retry.delays.clone(),
+            },
             dead_letter,
-            commit_interval: config.commit_interval,
-            has_overflow_topic: config.overflow_topic.is_some(),
+            commit_interval: config.commit.interval,
+            has_overflow_topic: config.commit.overflow_topic.is_some(),
             schemas_of,
             // Seeded by the operating system: every pod has the same pid, and may have the same clock.
             seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),

@@ -44,7 +44,7 @@ pub async fn run(
 
     // Bind before joining: a second copy started by mistake must fail before it fences the first.
     let (api_listener, api_address) = Listener::bind("api", &config.api.listen)?;
-    let (admin_listener, admin_address) = Listener::bind("admin", &config.admin_listen)?;
+    let (admin_listener, admin_address) = Listener::bind("admin", &config.admin.listen)?;
     kafka::spawn_feeds(&config, hub.clone(), metrics.clone(), security.clone())?;
     let member = Member::spawn(
         config.clone(),

@@ -161,7 +161,7 @@ pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produc
 }
 
 fn check_allowed(api: &Api, topic: &str) -> Result<(), ApiError> {
-    if check_name(topic).is_ok() && api.config.produce_topics.matches(topic) {
+    if check_name(topic).is_ok() && api.config.produce.topics.matches(topic) {
         return Ok(());
     }
     let topic = &topic[..topic.floor_char_boundary(249)];

@@ -1,5 +1,9 @@
 //! Which raw librdkafka settings are refused, which are secret, and which are the same.
 
+use serde_json::Value;
+
+use super::values::{self, Parsed};
+
 /// The settings that librdkafka knows by two names: each alias, and the name that it stands for.
 const ALIASES: [(&str, &str); 11] = [
     ("acks", "request.required.acks"),
@@ -27,8 +31,22 @@ pub fn canonical(name: &str) -> &str {
     found.map_or(name, |(_, canonical)| canonical)
 }
 
+/// `ask` gives librdkafka's opinion.
+pub fn check(name: &str, raw: &Value, ask: fn(&str, &str) -> Parsed<()>) -> Parsed<()> {
+    let value = values::spelling(raw);
+    let value = value.trim();
+    match refusal(name, value) {
+        Some(refusal) => Err(refusal.into()),
+        None if is_secret(name) => {
+            values::quoted(raw)?;
+            ask(name, value).map_err(|cause| cause.replace(value, "(hidden)"))
+        }
+        None => ask(name, value),
+    }
+}
+
 /// Why a raw setting is not the user's to make, if it is not.
-pub fn refusal(name: &str, value: &str) -> Option<&'static str> {
+fn refusal(name: &str, value: &str) -> Option<&'static str> {
     // librdkafka also takes its topic-level settings behind this prefix.
     Some(match name.strip_prefix("topic.").unwrap_or(name) {
         "enable.auto.commit"

@@ -96,16 +96,15 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         );
     }
     let has_tls_files = is_set("kafka.tls.ca_file") || is_set("kafka.tls.cert_file");
-    let is_tls_off = is_set("kafka.tls.enabled") && !kafka.tls.enabled;
     mistakes.require(
-        !(has_tls_files && is_tls_off),
+        !(has_tls_files && kafka.tls.enabled == Some(false)),
         "kafka.tls.enabled",
         "is false, but certificate files are set; remove one or the other",
     );
     check_sasl(config, is_set, mistakes);
     check_dead_letters(config, mistakes);
     mistakes.require(
-        !(config.overflow_topic.as_ref()).is_some_and(|topic| kafka.topics.matches(topic)),
+        !(config.commit.overflow_topic.as_ref()).is_some_and(|topic| kafka.topics.matches(topic)),
         "commit.overflow_topic",
         "is a topic that kafka.topics would consume; narrow the subscription, or name another topic",
     );
@@ -121,7 +120,7 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
     let remedy = "is reachable from outside the pod, and the API can read and settle records; use loopback or set api.token_file";
     mistakes.require(is_local || is_set("api.token_file"), "api.listen", remedy);
     let is_any_port = matches!(config.api.listen, Listen::Tcp(address) if address.port() == 0);
-    let is_apart = is_any_port || config.api.listen != config.admin_listen;
+    let is_apart = is_any_port || config.api.listen != config.admin.listen;
     mistakes.require(
         is_apart,
         "admin.listen",
@@ -169,7 +168,7 @@ const NEEDS: &[(&str, &str)] = &[
 ];
 
 fn check_sasl(config: &Config, is_set: impl Fn(&str) -> bool, mistakes: &mut Mistakes) {
-    let Some(mechanism) = config.kafka.sasl.mechanism else {
+    let Some(mechanism) = config.kafka.sasl.mechanism.as_deref() else {
         return;
     };
     let has = |key: &str| is_set(&format!("kafka.sasl.{key}"));

@@ -4,27 +4,19 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
 
-use config::{Environment, Source as _, Value, ValueKind};
+use config::{Environment, Source as _, ValueKind};
+use serde_json::Value;
 
 use super::keys::{self, HEADERS, KEYS, PROPERTIES};
+use super::values::{QUOTE_IT, spelling};
 use super::{Mistakes, properties};
-
-pub(super) const QUOTE_IT: &str = "is text, and would not be read as written; put it in quotes";
 
 #[derive(Default)]
 pub struct Source {
-    pub(super) values: BTreeMap<String, Raw>,
+    pub(super) values: BTreeMap<String, Value>,
     pub(super) mistakes: Mistakes,
     pub(super) namespace: Option<String>,
     pub(super) pod: String,
-}
-
-#[derive(Clone)]
-pub(super) enum Raw {
-    Text(String),
-    /// A number or boolean. The parser has lost its spelling: `007` is 7.
-    Unquoted(String),
-    List(Vec<String>),
 }
 
 impl Source {
@@ -62,7 +54,7 @@ impl Source {
         variables.sort_by(|(a, _), (b, _)| a.cmp(b));
         let mut overrides = Self::default();
         for (name, value) in variables {
-            overrides.insert(key_of_variable(name), Raw::Text(value.to_string()));
+            overrides.insert(key_of_variable(name), value.to_string().into());
         }
         source.mistakes.extend(overrides.mistakes);
         for (name, raw) in overrides.values {
@@ -73,7 +65,7 @@ impl Source {
         // An empty variable, as templates leave behind, means the default.
         source
             .values
-            .retain(|_, raw| !matches!(raw, Raw::Text(text) if text.trim().is_empty()));
+            .retain(|_, raw| !matches!(raw, Value::String(text) if text.trim().is_empty()));
         Ok(source)
     }
 
@@ -81,11 +73,11 @@ impl Source {
     pub fn set_default(&mut self, name: &str, value: &str) {
         self.values
             .entry(name.into())
-            .or_insert_with(|| Raw::Text(value.into()));
+            .or_insert_with(|| value.into());
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
-        self.values.insert(name.into(), Raw::Text(value.into()));
+        self.values.insert(name.into(), value.into());
     }
 
     pub fn remove_table(&mut self, prefix: &str) {
@@ -94,10 +86,10 @@ impl Source {
 
     /// The settings in force, defaults included and secrets hidden, as `key = value` lines.
     pub fn describe(&self) -> String {
-        let defaults = KEYS.iter().filter(|key| !key.default.is_empty());
-        let mut values: BTreeMap<_, _> = defaults
-            .map(|k| (k.name, Raw::Text(k.default.into())))
-            .collect();
+        let defaults = KEYS
+            .iter()
+            .filter_map(|key| Some((&*key.name, key.default()?.into())));
+        let mut values: BTreeMap<_, Value> = defaults.collect();
         values.extend(
             self.values
                 .iter()
@@ -110,15 +102,15 @@ impl Source {
         for (name, raw) in values {
             let shown = match raw {
                 _ if is_secret(name) => "\"(hidden)\"".to_owned(),
-                Raw::Text(url) if name.ends_with("url") && url.contains('?') => {
+                Value::String(url) if name.ends_with("url") && url.contains('?') => {
                     format!(
                         "{:?}",
                         format!("{}?(hidden)", url.split('?').next().unwrap_or_default())
                     )
                 }
-                Raw::Text(text) => format!("{:?}", text.trim()),
-                Raw::Unquoted(text) => text,
-                Raw::List(items) => format!("{items:?}"),
+                Value::String(text) => format!("{:?}", text.trim()),
+                Value::Array(items) => format!("{:?}", Vec::from_iter(items.iter().map(spelling))),
+                other => other.to_string(),
             };
             let _ = writeln!(lines, "{} = {shown}", name.escape_debug());
         }
@@ -134,7 +126,7 @@ impl Source {
             if name.to_uppercase().starts_with("PILLION__") {
                 continue;
             }
-            let mut variables = KEYS.iter().map(|key| keys::variable(key.name));
+            let mut variables = KEYS.iter().map(|key| keys::variable(&key.name));
             if let Some(meant) = variables.find(|variable| words(variable) == words(&name)) {
                 self.mistakes
                     .add(&name, format!("needs double underscores; write {meant}"));
@@ -142,39 +134,38 @@ impl Source {
         }
     }
 
-    fn flatten(&mut self, name: &str, value: Value) {
+    fn flatten(&mut self, name: &str, value: config::Value) {
         let name = name.trim().to_lowercase();
-        let is_text = |item: &Value| matches!(item.kind, ValueKind::String(_));
-        let raw = match value.kind {
-            ValueKind::Nil => return,
+        let name = name.as_str();
+        match value.kind {
+            ValueKind::Nil => {}
             // YAML reads a bare `{pod}` as a table.
             ValueKind::Table(_) if KEYS.iter().any(|key| key.name == name) => {
                 let remedy = "takes a value, not a table; put text that has braces in quotes";
-                return self.mistakes.add(&name, remedy);
-            }
-            ValueKind::Array(items) if name.ends_with(".topics") && !items.iter().all(is_text) => {
-                return self.mistakes.add(&name, QUOTE_IT);
+                self.mistakes.add(name, remedy);
             }
             ValueKind::Table(table) => {
-                return table
-                    .into_iter()
-                    .for_each(|(key, v)| self.flatten(&format!("{name}.{key}"), v));
+                (table.into_iter())
+                    .for_each(|(key, it)| self.flatten(&format!("{name}.{key}"), it));
             }
-            ValueKind::Array(items) => match items.into_iter().map(Value::into_string).collect() {
-                Ok(items) => Raw::List(items),
-                Err(_) => {
-                    return self
-                        .mistakes
-                        .add(&name, "a list may hold only plain values");
+            _ => {
+                let raw: Value = value.try_deserialize().unwrap_or_default();
+                let is_plain = |it: &Value| it.is_string() || it.is_number() || it.is_boolean();
+                match raw
+                    .as_array()
+                    .map_or(is_plain(&raw), |items| items.iter().all(is_plain))
+                {
+                    true => self.insert(name.into(), raw),
+                    false if raw.is_array() => {
+                        self.mistakes.add(name, "a list may hold only plain values")
+                    }
+                    false => self.mistakes.add(name, QUOTE_IT),
                 }
-            },
-            ValueKind::String(text) => Raw::Text(text),
-            other => Raw::Unquoted(other.to_string()),
-        };
-        self.insert(name, raw);
+            }
+        }
     }
 
-    fn insert(&mut self, name: String, raw: Raw) {
+    fn insert(&mut self, name: String, raw: Value) {
         match self.remove_any_spelling(&name) {
             Some(other) if other != name => {
                 // A source's keys come in no fixed order, and the message should not vary.

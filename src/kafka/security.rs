@@ -68,7 +68,7 @@ impl Security {
     }
 
     fn apply(&self, settings: &mut ClientConfig) {
-        let is_encrypted = self.config.kafka.tls.enabled;
+        let is_encrypted = self.config.kafka.tls.is_enabled();
         let protocol = match (&self.logins, is_encrypted) {
             (None, false) => "plaintext",
             (None, true) => "ssl",
@@ -113,11 +113,15 @@ impl Security {
         let (kafka, settings) = (&self.config.kafka, self.visitor_settings());
         let is_off = |name| {
             let value = settings.get(name).unwrap_or_default().to_lowercase();
-            kafka.tls.enabled && matches!(&*value, "none" | "false" | "f" | "0")
+            kafka.tls.is_enabled() && matches!(&*value, "none" | "false" | "f" | "0")
         };
         let weaknesses = [
             (
-                !kafka.tls.enabled && matches!(kafka.sasl.mechanism, Some("PLAIN" | "OAUTHBEARER")),
+                !kafka.tls.is_enabled()
+                    && matches!(
+                        kafka.sasl.mechanism.as_deref(),
+                        Some("PLAIN" | "OAUTHBEARER")
+                    ),
                 "the password or token goes to the brokers unencrypted; set kafka.tls.enabled, unless a mesh encrypts the connection",
             ),
             (

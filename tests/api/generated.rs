@@ -41,6 +41,10 @@ fn the_openapi_document_is_the_one_that_is_served() {
 #[test]
 fn the_config_reference_is_current() {
     assert_current("docs/configuration.md", &pillion::config::reference());
+    assert_current(
+        "config/pillion.schema.json",
+        &pillion::config::json_schema(),
+    );
 }
 
 #[test]

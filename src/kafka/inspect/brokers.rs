@@ -68,12 +68,12 @@ impl Inspection<'_> {
 
     fn how_connected(&self) -> String {
         let kafka = &self.config.kafka;
-        let transport = match (kafka.tls.enabled, &kafka.tls.cert_file) {
+        let transport = match (kafka.tls.is_enabled(), &kafka.tls.cert_file) {
             (false, _) => "plaintext",
             (true, None) => "TLS",
             (true, Some(_)) => "mutual TLS",
         };
-        match kafka.sasl.mechanism {
+        match &kafka.sasl.mechanism {
             Some(mechanism) => format!("connected over {transport}, logged in with {mechanism}"),
             None => format!("connected over {transport}"),
         }

@@ -78,7 +78,7 @@ impl Inspection<'_> {
             }
             _ => "move the members to one that kafka.assignor offers, or stop them first".into(),
         };
-        let ours = kafka.assignor;
+        let ours = &kafka.assignor;
         let text =
             format!("{facts}. It admits {ours} only if every member offers that too; {remedy}");
         (Verdict::Failure, text)

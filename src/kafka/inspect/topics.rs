@@ -40,9 +40,9 @@ impl Inspection<'_> {
         self.examine(broker, Role::Source, sources);
         let dead_letters = dead_letters.iter().map(String::as_str);
         self.examine(broker, Role::DeadLetters, dead_letters.collect());
-        let overflow = config.overflow_topic.as_deref();
+        let overflow = config.commit.overflow_topic.as_deref();
         self.examine(broker, Role::Overflow, overflow.into_iter().collect());
-        let outputs = config.produce_topics.names().iter().map(String::as_str);
+        let outputs = config.produce.topics.names().iter().map(String::as_str);
         self.examine(broker, Role::Output, outputs.collect());
         partitions.sort();
         partitions

@@ -102,7 +102,7 @@ impl Driver {
                 } else {
                     TICK
                 };
-                std::thread::park_timeout(tick.min(self.config.commit_interval));
+                std::thread::park_timeout(tick.min(self.config.commit.interval));
             }
         }
     }

@@ -15,7 +15,7 @@ const KIP_848_SESSION: Duration = Duration::from_secs(40);
 
 pub fn of_machine(config: &Config) -> group::Settings {
     let kafka = &config.kafka;
-    let (protocol, session_timeout) = match (kafka.protocol, kafka.assignor) {
+    let (protocol, session_timeout) = match (kafka.protocol, &*kafka.assignor) {
         (Protocol::Consumer, _) => (group::Protocol::Kip848, KIP_848_SESSION),
         (_, "cooperative-sticky") => (group::Protocol::Cooperative, kafka.session_timeout),
         _ => (group::Protocol::Eager, kafka.session_timeout),
@@ -47,7 +47,7 @@ pub fn of_client(config: &Config) -> ClientConfig {
         // Peers learn of a leave at their next heartbeat.
         let heartbeat = (kafka.session_timeout / 3).min(Duration::from_secs(1));
         settings
-            .set("partition.assignment.strategy", kafka.assignor)
+            .set("partition.assignment.strategy", &kafka.assignor)
             .set("session.timeout.ms", millis(kafka.session_timeout))
             .set("heartbeat.interval.ms", millis(heartbeat));
     }

@@ -80,7 +80,7 @@ impl Snapshots {
         offset: i64,
         pointer: &Pointer,
     ) -> Result<Result<Progress, &'static str>, String> {
-        let Some(topic) = &self.config.overflow_topic else {
+        let Some(topic) = &self.config.commit.overflow_topic else {
             return Ok(Err("commit.overflow_topic is not set"));
         };
         let ids = lookup::topic_ids(client, &[PartitionId::new(topic, 0)]);

@@ -33,7 +33,8 @@ impl Snapshots {
 
     /// The partition and offset of each part, once the broker has confirmed them all.
     pub async fn write(&self, write: &OverflowWrite) -> Result<Vec<(i32, i64)>, Reason> {
-        let topic = (self.config.overflow_topic.as_deref()).expect("only with an overflow topic");
+        let topic =
+            (self.config.commit.overflow_topic.as_deref()).expect("only with an overflow topic");
         let written = self.send(topic, write).await;
         (self.metrics).count_snapshot(if written.is_ok() { "written" } else { "failed" });
         written.map_err(|cause| {

@@ -69,7 +69,7 @@ impl Login {
 
 pub struct Logins {
     config: Arc<Config>,
-    mechanism: &'static str,
+    mechanism: String,
     state: Mutex<State>,
 }
 
@@ -83,7 +83,7 @@ impl Logins {
     /// `None` without SASL. It does not wait for the first token: clients connect when it comes.
     pub fn start(config: &Arc<Config>) -> anyhow::Result<Option<Arc<Self>>> {
         let sasl = &config.kafka.sasl;
-        let Some(mechanism) = sasl.mechanism else {
+        let Some(mechanism) = sasl.mechanism.clone() else {
             return Ok(None);
         };
         let logins = Arc::new(Self {
@@ -120,7 +120,7 @@ impl Logins {
     }
 
     pub fn apply(&self, settings: &mut ClientConfig) {
-        settings.set("sasl.mechanism", self.mechanism);
+        settings.set("sasl.mechanism", &self.mechanism);
         if let Some(username) = &self.config.kafka.sasl.username
             && let Some(Login::Password(password)) = &lock(&self.state).in_force
         {
