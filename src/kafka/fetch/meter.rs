@@ -78,7 +78,8 @@ impl Meter {
         }
     }
 
-    /// How long the oldest fetch in flight has taken so far.
+    /// How long the oldest fetch in flight has taken so far, or the last full one took. A pause
+    /// would waste that one too while it is being unpacked.
     pub fn longest_wait(&self, now: Instant) -> Duration {
         let counts = lock(&self.counts);
         let waits = counts
@@ -87,8 +88,7 @@ impl Meter {
             .map(|&at| now.saturating_duration_since(at));
         waits
             .filter(|&wait| wait < IN_FLIGHT_MAX)
-            .max()
-            .unwrap_or_default()
+            .fold(counts.totals.round_trip, Duration::max)
     }
 
     pub fn replies(&self) -> BTreeMap<i32, Replies> {
@@ -144,6 +144,14 @@ impl Observer for Meter {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_slow_fetch_still_counts_once_its_reply_has_come() {
+        let (meter, slow) = (Meter::new(1_000), Duration::from_secs(8));
+        meter.on_fetch_sent(1);
+        meter.on_fetch_reply(1, 5_000, slow);
+        assert_eq!(meter.longest_wait(Instant::now()), slow);
+    }
 
     #[test]
     fn a_broker_that_is_never_fetched_from_again_does_not_stay_unpacking() {
