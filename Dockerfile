@@ -1,6 +1,6 @@
 # The two bases must be of one Debian release: the binary links the system's glibc and OpenSSL.
-ARG BUILD_IMAGE=docker.io/library/rust:1.95-bookworm
-ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian12:nonroot
+ARG BUILD_IMAGE=docker.io/library/rust:1.95-trixie
+ARG RUNTIME_IMAGE=gcr.io/distroless/cc-debian13:nonroot
 
 # Needs Rust, make, pkg-config, C and C++ compilers and OpenSSL's headers.
 FROM ${BUILD_IMAGE} AS build

@@ -9,6 +9,9 @@ config: {}
 # Names of Secrets to mount in the sidecar alone, each at /etc/pillion/NAME/.
 secrets: []
 
+# More mounts for the sidecar, of volumes in podSpec.volumes: a projected token, or a socket's directory.
+volumeMounts: []
+
 # More environment variables for the sidecar, as in a container spec.
 env: []
 

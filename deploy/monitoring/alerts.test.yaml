@@ -26,6 +26,8 @@ tests:
     input_series:
       - {series: 'up{job="billing", instance="a", pod="billing-0"}', values: 1x2 0x20}
       - {series: 'pillion_build_info{job="billing", instance="a", pod="billing-0"}', values: 1x2 stale}
+      - {series: 'up{job="billing", instance="app", pod="billing-1"}', values: 0x20}
+      - {series: 'pillion_build_info{job="billing", instance="b", pod="billing-1"}', values: 1x20}
       - {series: 'up{job="database", instance="z"}', values: 0x20}
     alert_rule_test:
       - alertname: PillionDown
@@ -33,6 +35,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical, job: billing, instance: a, pod: billing-0}
             exp_annotations: {summary: billing-0 has not answered a scrape for 5 minutes}
+
+  - name: a rollout whose sidecar never starts is down, at a new address or under a new name, for good
+    interval: 1m
+    input_series:
+      - {series: 'pillion_build_info{job="billing", instance="old", pod="billing-0"}', values: 1x2 stale}
+      - {series: 'up{job="billing", instance="new", pod="billing-0"}', values: _x3 0x200}
+      - {series: 'up{job="billing", instance="b", pod="billing-7f9c", container="pillion"}', values: _x3 0x200}
+    alert_rule_test:
+      - alertname: PillionDown
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, instance: new, pod: billing-0}
+            exp_annotations: {summary: billing-0 has not answered a scrape for 5 minutes}
+          - exp_labels: {severity: critical, job: billing, instance: b, pod: billing-7f9c, container: pillion}
+            exp_annotations: {summary: billing-7f9c has not answered a scrape for 5 minutes}
 
   - name: no broker and no membership are told apart
     interval: 1m

@@ -4,8 +4,12 @@ groups:
   - name: pillion
     rules:
       - alert: PillionDown
-        # Any target that was a sidecar within the hour, whatever its job is called.
-        expr: up == 0 and on (job, instance) last_over_time(pillion_build_info[1h])
+        # A sidecar that has never answered is known by its container's name. Any other target is
+        # one if it was within the hour, or if this alert is already about it.
+        expr: |
+          up{container="pillion"} == 0
+          or up == 0 and on (job, instance) (last_over_time(pillion_build_info[1h]) or ALERTS{alertname="PillionDown"})
+          or up{pod!=""} == 0 and on (job, pod) (last_over_time(pillion_build_info[1h]) unless on (job, pod) pillion_build_info)
         for: 5m
         labels: {severity: critical}
         annotations:

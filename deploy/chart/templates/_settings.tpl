@@ -27,7 +27,10 @@ roll the pods when they change, and are seen by `kubectl exec ... pillion status
     {{- include "pillion.setting" (list (append $path $name) $inner) }}
   {{- end }}
 {{- else if not (kindIs "invalid" $value) }}
-  {{- if regexMatch `(?i)\.(password|secret|key\.pem|authorization)$` $key }}
+  {{- /* Dots, hyphens and underscores all become underscores in a variable's name. */}}
+  {{- $words := regexReplaceAll `[\W_]+` (lower $key) "_" }}
+  {{- $marks := ternary `auth|key|token|secret|pass|cookie|credential|signature` `pass|secret|token|jaas|kinit|key_pem|oauthbearer_config` (hasPrefix "push_headers_" $words) }}
+  {{- if and (regexMatch $marks $words) (not (regexMatch `_(file|location|url)$` $words)) }}
     {{- fail (printf "`config.%s` would show in the pod spec: mount it with `secrets` and name the file, or use `env` with a secretKeyRef" $key) }}
   {{- end }}
   {{- $texts := list }}

@@ -37,11 +37,14 @@ For a workload in your own chart, with this one as a dependency. Give each the c
     readOnlyRootFilesystem: true
     runAsNonRoot: true
     seccompProfile: {type: RuntimeDefault}
-  {{- with .Values.secrets }}
+  {{- if or .Values.secrets .Values.volumeMounts }}
   # Whole directories: a subPath mount would not follow a rotation.
   volumeMounts:
-    {{- range $index, $secret := . }}
+    {{- range $index, $secret := .Values.secrets }}
     - {name: pillion-secret-{{ $index }}, mountPath: {{ printf "/etc/pillion/%s" $secret | quote }}, readOnly: true}
+    {{- end }}
+    {{- with .Values.volumeMounts }}
+    {{- toYaml . | nindent 4 }}
     {{- end }}
   {{- end }}
 {{- end }}

@@ -21,17 +21,40 @@ spec:
         query: sum(pillion_partition_backlog{{ $job }} - pillion_partition_held_up{{ $job }})
         threshold: {{ int .Values.keda.lagThreshold | quote }}
         ignoreNullValues: "false"
-    {{- else }}
-    # With no topic named, KEDA counts every topic on which the group has commits.
-    - type: kafka
-      metadata:
-        bootstrapServers: {{ join "," $kafka.brokers | quote }}
-        consumerGroup: {{ quote $kafka.group }}
-        offsetResetPolicy: {{ $kafka.start_from | default "earliest" }}
-        lagThreshold: {{ int .Values.keda.lagThreshold | quote }}
-        excludePersistentLag: "true" # more pods do not help a partition that one record holds
-    {{- end }}
       {{- with .Values.keda.authentication }}
       authenticationRef: {name: {{ . }}}
       {{- end }}
+    {{- else }}
+    {{- /* KEDA runs in a namespace of its own, where a service's bare name does not resolve. */}}
+    {{- $brokers := list }}
+    {{- range splitList "," (join "," $kafka.brokers | nospace) }}
+    {{- $brokers = append $brokers (regexReplaceAll `^([\w-]+)(:\d+)?$` . (printf "${1}.%s.svc${2}" $.Release.Namespace)) }}
+    {{- end }}
+    {{- $topics := splitList "," (join "," $kafka.topics | nospace) }}
+    {{- /* KEDA knows no patterns. With no topic named, it counts all on which the group has commits. */}}
+    {{- $names := list }}
+    {{- range contains "^" (join "," $topics) | ternary (list "") $topics }}
+    {{- $names = append $names (printf "lag%d" (len $names)) }}
+    - type: kafka
+      name: {{ last $names }}
+      metadata:
+        bootstrapServers: {{ join "," $brokers | quote }}
+        consumerGroup: {{ quote $kafka.group }}
+        {{- with . }}
+        topic: {{ quote . }}
+        {{- end }}
+        offsetResetPolicy: {{ $kafka.start_from | default "earliest" }}
+        lagThreshold: {{ int $.Values.keda.lagThreshold | quote }}
+        excludePersistentLag: "true" # more pods do not help a partition that one record holds
+      {{- with $.Values.keda.authentication }}
+      authenticationRef: {name: {{ . }}}
+      {{- end }}
+    {{- end }}
+    {{- if gt (len $names) 1 }}
+  advanced:
+    scalingModifiers: # the sum of the topics' lags; by default only the largest would count
+      formula: {{ join " + " $names }}
+      target: {{ int .Values.keda.lagThreshold | quote }}
+    {{- end }}
+    {{- end }}
 {{- end }}

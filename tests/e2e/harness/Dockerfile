@@ -1,8 +1,8 @@
-# Kafka, the ledger and the example app, in one image. BASE must have Java 17 and Python 3.
+# Kafka, the ledger and the example app, in one image. BASE must have Java 17 or later and Python 3.
 ARG BASE=packages
 
-FROM docker.io/library/debian:bookworm-slim AS packages
-RUN apt-get update && apt-get install -y --no-install-recommends openjdk-17-jre-headless python3
+FROM docker.io/library/debian:trixie-slim AS packages
+RUN apt-get update && apt-get install -y --no-install-recommends openjdk-21-jre-headless python3
 
 FROM ${BASE}
 WORKDIR /harness
