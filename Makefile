@@ -21,7 +21,8 @@ packages:
 lint:
 	cargo fmt --all --check
 	cargo fmt --manifest-path fuzz/Cargo.toml --check
-	cargo clippy --locked --workspace --all-targets --test '*' -- --deny warnings
+	cargo clippy --locked --workspace --all-targets -- --deny warnings
+	cargo clippy --locked --test '*' -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
 	PATH=$$(.ci/install-tools cargo-deny shellcheck ruff mypy); \

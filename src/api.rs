@@ -1,24 +1,23 @@
-//! The app API: its routes, its guards, and the OpenAPI document made from them.
+//! The app API: its routes, its layers, and the OpenAPI document made from them.
 
 mod body;
 mod control;
 mod error;
+mod layers;
 mod produce;
 mod records;
 mod shapes;
 mod status;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
-use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderMap, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::extract::State;
+use axum::http::header;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
-use secrecy::ExposeSecret;
-use subtle::ConstantTimeEq;
+use tokio::sync::Notify;
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{InfoBuilder, OpenApi, OpenApiBuilder, RefOr, Required};
 use utoipa_axum::router::OpenApiRouter;
@@ -27,16 +26,14 @@ use utoipa_axum::routes;
 use self::error::{ApiError, Code};
 pub(crate) use self::status::Status;
 use crate::config::Config;
+use crate::delivery::Lender;
 use crate::hub::Hub;
 use crate::kafka::{Member, Operator, Producer};
-use crate::lender::Lender;
 use crate::metrics::Metrics;
-use crate::secret::TokenFile;
+use crate::plumbing::secret::SecretFile;
 
 /// Long, since an app leaves its connection idle for as long as it works on a batch.
 pub(crate) const IDLE_TIMEOUT: Duration = Duration::from_secs(3600);
-/// How long a call waits for its commit.
-const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Api {
     pub config: Arc<Config>,
@@ -47,6 +44,10 @@ pub(crate) struct Api {
     pub operator: Operator,
     pub producer: Producer,
 }
+
+/// With each request. Its connection closes when this is notified.
+#[derive(Clone, Default)]
+pub(crate) struct HangUp(pub Arc<Notify>);
 
 type Shared = State<Arc<Api>>;
 
@@ -102,17 +103,13 @@ fn allow_empty_bodies(document: &mut OpenApi) {
 }
 
 pub(crate) fn router(api: Api) -> std::io::Result<Router> {
-    let token = api
-        .config
-        .api
-        .token_file
-        .as_deref()
-        .map(TokenFile::open)
-        .transpose()?;
-    let gate = Arc::new(Gate {
-        token,
-        metrics: api.metrics.clone(),
-    });
+    let token = SecretFile::open_if_set(&api.config.api.token_file)?;
+    let layers = (
+        from_fn_with_state(api.metrics.clone(), layers::count),
+        layers::refuse_browsers(),
+        layers::require_token(token.map(Arc::new)),
+        from_fn_with_state(api.lender.budget.clone(), layers::read_body),
+    );
     let document = async || ([(header::CONTENT_TYPE, "application/json")], openapi());
     let no_route = async || {
         ApiError::new(
@@ -130,61 +127,12 @@ pub(crate) fn router(api: Api) -> std::io::Result<Router> {
         .route("/openapi.json", get(document))
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(middleware::from_fn_with_state(gate, guard_and_count))
+        .layer(layers)
         .with_state(Arc::new(api)))
 }
 
-struct Gate {
-    token: Option<TokenFile>,
-    metrics: Arc<Metrics>,
-}
-
-async fn guard_and_count(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let began = Instant::now();
-    let route = request.extensions().get::<MatchedPath>().cloned();
-    let response = match gate.admit(request.headers()) {
-        Ok(()) => next.run(request).await,
-        Err(error) => error.into_response(),
-    };
-    // Never the request's own path, which would make a series of each.
-    let route = route.as_ref().map_or("other", MatchedPath::as_str);
-    let metrics = &gate.metrics;
-    metrics
-        .http_requests_total
-        .with_label_values(&[route, response.status().as_str()])
-        .inc();
-    metrics
-        .http_request_duration_seconds
-        .with_label_values(&[route])
-        .observe(began.elapsed().as_secs_f64());
-    response
-}
-
-impl Gate {
-    fn admit(&self, headers: &HeaderMap) -> Result<(), ApiError> {
-        // A web page can reach loopback, and browsers send this with every POST.
-        if headers.contains_key(header::ORIGIN) {
-            return Err(ApiError::new(
-                Code::BrowserRefused,
-                "browsers may not call this API; send no Origin header",
-            ));
-        }
-        let Some(token) = &self.token else {
-            return Ok(());
-        };
-        let given = headers
-            .get(header::AUTHORIZATION)
-            .and_then(|value| value.as_bytes().split_at_checked(7));
-        let is_right = given.is_some_and(|(scheme, given)| {
-            scheme.eq_ignore_ascii_case(b"Bearer ")
-                // HTTP drops the spaces round a header's value, so a token's could never be sent.
-                && given
-                    .ct_eq(token.current().expose_secret().trim().as_bytes())
-                    .into()
-        });
-        let remedy = "send the token in api.token_file as `Authorization: Bearer TOKEN`";
-        is_right
-            .then_some(())
-            .ok_or_else(|| ApiError::new(Code::Unauthorized, remedy))
-    }
+/// For a connection past the limit.
+pub(crate) fn overloaded() -> Router {
+    let remedy = "too many connections; close some, or raise the pod's limit on open files";
+    Router::new().fallback(async move || ApiError::new(Code::Overloaded, remedy))
 }

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Parser, Subcommand};
 
-use crate::config::{Config, Listen, Log, LogFormat, Mistakes, Source};
-use crate::{kafka, sidecar};
+use crate::config::{Config, Listen, Mistakes, Source};
+use crate::kafka;
+use crate::process::{self, logs::Logger};
 
 /// A Kafka consumer sidecar: lends records to an app over HTTP, and commits what it acks.
 #[derive(Parser)]
@@ -62,11 +63,7 @@ pub fn main() -> ! {
 
 /// Prints the error, and gives its exit code.
 fn report(error: anyhow::Error) -> u8 {
-    if tracing::dispatcher::has_been_set() {
-        tracing::error!("{error:#}");
-    } else {
-        let _ = writeln!(std::io::stderr(), "pillion: {error:#}");
-    }
+    let _ = writeln!(std::io::stderr(), "pillion: {error:#}");
     if error.is::<Mistakes>() || error.is::<control::BadUsage>() {
         2
     } else {
@@ -89,31 +86,20 @@ fn execute(arguments: Arguments) -> anyhow::Result<()> {
     }
 }
 
+/// Returns only if it cannot begin.
 fn serve(config: Config, on_listening: impl FnOnce(&Listen, &Listen)) -> anyhow::Result<()> {
-    start_logging(&config.log);
-    // Each waiting receive holds a socket, and at the usual soft limit of 1,024 probes would fail.
-    rlimit::increase_nofile_limit(u64::MAX)?;
+    let logger = Logger::start(&config.log);
     // One thread: a pod with no CPU limit sees every core of its node.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let result = runtime.block_on(sidecar::run(config, on_listening));
-    // Dropping tasks would close Kafka clients, which waits for brokers that may be down.
-    std::mem::forget(runtime);
-    result
-}
-
-fn start_logging(log: &Log) {
-    let logger = tracing_subscriber::fmt()
-        .with_max_level(log.level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .with_writer(std::io::stderr);
-    if log.format == LogFormat::Json {
-        logger.json().flatten_event(true).init()
-    } else {
-        logger.init()
+    let result = runtime.block_on(process::run(config, &logger, on_listening));
+    if let Err(error) = &result {
+        tracing::error!("{error:#}");
     }
+    logger.finish();
+    // Dropping tasks would close Kafka clients, which waits for brokers that may be down.
+    kafka::exit_at_once(result.is_err().into())
 }
 
 /// Prints to standard output, which a pipe into `head` may have closed.

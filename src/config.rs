@@ -2,6 +2,7 @@
 
 mod file;
 mod keys;
+mod mistakes;
 mod properties;
 mod read;
 mod rules;
@@ -15,8 +16,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use keys::{json_schema, reference};
+pub use mistakes::Mistakes;
 pub use properties::canonical as canonical_property;
-pub use rules::Mistakes;
 pub use source::Source;
 pub use tables::*;
 

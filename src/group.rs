@@ -18,24 +18,23 @@ mod turn;
 
 use std::time::{Duration, Instant};
 
-pub use self::departure::Stop;
 use self::departure::{Departure, Purpose};
 use self::errand::Errand;
 pub use self::messages::{
-    Action, Command, CommitFailure, Event, Found, LeaveError, Lookup, Loss, Notice, State, View,
+    Action, Command, CommitFailure, Description, Event, Found, LeaveError, Lookup, Loss, Notice,
+    Seat, State, Stop, Survey, View,
 };
 use self::seat::SeatCheck;
-pub use self::seat::{Description, Seat, Survey};
 use self::session::{End, Session};
 use self::topics::KnownTopics;
 use self::turn::Turn;
 use crate::engine::Engine;
+use crate::plumbing::Backoff;
 use crate::subscription::Subscription;
 
 /// What a revoke may take beyond its wait for leases: the commit, and the answer.
 pub const REVOKE_MARGIN: Duration = Duration::from_secs(10);
-const RETRY_MIN_DELAY: Duration = Duration::from_secs(1);
-const RETRY_MAX_DELAY: Duration = Duration::from_secs(30);
+const RETRIES: Backoff = Backoff::millis(1_000, 30_000);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -144,7 +143,7 @@ impl Membership {
                 None
             }
             (Event::Surveyed(survey), Phase::Surveying(errand)) => {
-                errand.finish(now + RETRY_MIN_DELAY);
+                errand.finish(now + RETRIES.first);
                 survey
                     .into_iter()
                     .for_each(|it| self.subscribe(now, engine, it));
@@ -255,12 +254,12 @@ impl Membership {
                 let is_new =
                     std::mem::replace(&mut self.claim, Claim::Contested) != Claim::Contested;
                 turn.notify(Notice::Fenced { is_new });
-                delay = RETRY_MIN_DELAY;
+                delay = RETRIES.first;
             }
             End::Failed(cause) => {
                 turn.lose_all(Loss::Fatal, cause);
-                delay = RETRY_MAX_DELAY.min(RETRY_MIN_DELAY * (1 << self.failures.min(5)));
                 self.failures += 1;
+                delay = RETRIES.after(self.failures);
                 let cause = cause.clone();
                 turn.notify(Notice::ClientFailed { cause, delay });
             }

@@ -10,11 +10,11 @@ use tokio::sync::Notify;
 
 use crate::config::{self, Config};
 use crate::engine::{
-    self, Answer, Batch, Clock, Engine, Letter, NotStored, OverflowWrite, Reason, Receipt, Refused,
-    SchemasOf, Want, WatchId,
+    self, Batch, Clock, Engine, Letter, NotStored, OverflowWrite, Reason, Receipt, SchemasOf, Want,
+    WatchId,
 };
 use crate::group::State;
-use crate::throttle::Throttle;
+use crate::record::SchemaKey;
 
 pub struct Hub {
     engine: Mutex<Engine>,
@@ -31,7 +31,6 @@ pub struct Hub {
     waiting_receives: AtomicUsize,
     stopping: AtomicBool,
     health: Mutex<Health>,
-    nack_log: Throttle,
 }
 
 /// One of the threads that face Kafka.
@@ -96,7 +95,6 @@ impl Hub {
             threads: Default::default(),
             waiting_receives: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
-            nack_log: Throttle::new(),
             health: Mutex::new(Health {
                 state: State::Joining,
                 reason: None,
@@ -141,7 +139,13 @@ impl Hub {
     }
 
     /// Waits for a batch. Lending happens inside this future, so one that is dropped takes nothing.
-    pub async fn receive(&self, mut want: Want, until: Instant) -> Result<Option<Batch>, Stopping> {
+    /// It ends early, with none, when there is no room for a batch.
+    pub async fn receive(
+        &self,
+        mut want: Want,
+        until: Instant,
+        has_room: impl Fn() -> bool,
+    ) -> Result<Option<Batch>, Stopping> {
         let work = if want.min_records > 1 {
             &self.bulk_work
         } else {
@@ -152,6 +156,8 @@ impl Hub {
             woken.as_mut().enable();
             if self.is_stopping() {
                 return Err(Stopping);
+            } else if !has_room() {
+                return Ok(None);
             }
             let others = self.waiting_receives.load(Ordering::Relaxed);
             let (batch, is_late, is_app_down) = self.with(|engine, now| {
@@ -175,22 +181,6 @@ impl Hub {
         }
     }
 
-    /// Applies the app's answer, however it came.
-    pub fn answer(&self, receipts: &[Receipt], answer: &Answer) -> Refused {
-        match answer {
-            Answer::Nack { reason, .. } if self.nack_log.allows() => tracing::warn!(
-                reason = reason.as_deref(),
-                "the app is failing records; `pillion status` shows which"
-            ),
-            Answer::Declined(decline) if self.nack_log.allows() => tracing::warn!(
-                reason = &*decline.reason,
-                "the app does not take pushes; `pillion status` shows what waits"
-            ),
-            _ => {}
-        }
-        self.with(|engine, now| engine.handle_answer(now, receipts, answer))
-    }
-
     pub async fn lease_ended(&self, receipt: Receipt) {
         self.wait(&self.watchers, |engine| {
             (!engine.is_lease_open(receipt)).then_some(())
@@ -206,7 +196,7 @@ impl Hub {
         self.wait(&self.overflow, Engine::poll_overflow).await
     }
 
-    pub async fn next_schema(self: Arc<Self>) -> u32 {
+    pub async fn next_schema(self: Arc<Self>) -> SchemaKey {
         self.wait(&self.schemas, Engine::poll_schema).await
     }
 

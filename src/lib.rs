@@ -4,28 +4,23 @@
 //! Imports point one way, and modules of one layer do not import each other:
 //!
 //! ```text
-//! cli > sidecar > admin, api, errands, pod, push > kafka, lender, server
-//!     > codec, hub, metrics > config > group > engine
-//!     > record, secret, subscription, throttle
+//! cli > process > api > delivery > kafka, schema > metrics > hub > config > group > engine
+//!     > json, plumbing, record, subscription
 //! ```
 
-mod admin;
 pub mod api;
 pub mod cli;
-pub mod codec;
 pub mod config;
+mod delivery;
 pub mod engine;
-mod errands;
 pub mod group;
 mod hub;
+mod json;
 mod kafka;
-mod lender;
 pub mod metrics;
-mod pod;
-mod push;
+mod plumbing;
+mod process;
 pub mod record;
-mod secret;
-mod server;
-mod sidecar;
+#[cfg(feature = "schema")]
+pub mod schema;
 pub mod subscription;
-mod throttle;

@@ -1,7 +1,11 @@
 //! A Kafka record's bytes, and its place: a partition and a position in its log.
 
+mod frame;
+
 use std::fmt;
 use std::sync::Arc;
+
+pub use self::frame::{Field, Frame, SchemaKey, SchemaName, Undecoded};
 
 /// A topic and a partition number.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -1,19 +1,22 @@
 //! The import rules of `docs/architecture.md`, checked against the source.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// A module may import only from later layers.
 const LAYERS: &[&[&str]] = &[
     &["main", "lib"],
     &["cli"],
-    &["sidecar"],
-    &["admin", "api", "errands", "pod", "push"],
-    &["kafka", "lender", "server"],
-    &["codec", "hub", "metrics"],
+    &["process"],
+    &["api"],
+    &["delivery"],
+    &["kafka", "schema"],
+    &["metrics"],
+    &["hub"],
     &["config"],
     &["group"],
     &["engine"],
-    &["record", "secret", "subscription", "throttle"],
+    &["json", "plumbing", "record", "subscription"],
 ];
 
 /// The same, among the parts of `kafka`.
@@ -122,6 +125,68 @@ fn check_parts(module: &str, layers: &[&[&str]]) {
             }
         }
     }
+}
+
+/// The same holds between any modules that have one parent, whatever their order.
+#[test]
+fn no_sibling_modules_import_each_other_in_a_circle() {
+    let files = sources();
+    let words = |text: &str| -> Vec<String> {
+        let words = text.split(|it: char| !it.is_alphanumeric() && it != '_');
+        words.map(str::to_owned).collect()
+    };
+    let mut imports = BTreeSet::new();
+    let uses = r"(?m)^(?:pub\S* )?(?:mod (\w+);|use (?:self::)?(\w+)::([^;]+);)";
+    let uses = regex_lite::Regex::new(uses).unwrap();
+    for parent in &files {
+        let directory = parent.path.with_extension("");
+        // What the parent passes on counts as its child's.
+        let mut owners = BTreeMap::new();
+        for found in uses.captures_iter(&parent.code) {
+            let child = found.get(1).or(found.get(2)).unwrap().as_str();
+            let names = words(found.get(3).map_or(child, |names| names.as_str()));
+            if files
+                .iter()
+                .any(|file| file.path.with_extension("") == directory.join(child))
+            {
+                owners.extend(names.into_iter().map(|name| (name, directory.join(child))));
+            }
+        }
+        owners.remove("");
+        // A test may use anything.
+        for file in files.iter().filter(|file| !file.path.ends_with("tests.rs")) {
+            let Ok(below) = file.path.strip_prefix(&directory) else {
+                continue;
+            };
+            let part = directory
+                .join(below.iter().next().unwrap())
+                .with_extension("");
+            let absolute = directory.to_str().unwrap().replace('/', "::");
+            let relative = "super::".repeat(below.iter().count());
+            let paths = format!(r"[^:](?:crate::{absolute}::|{relative})(\w+|\{{[^;]+\}})");
+            for path in regex_lite::Regex::new(&paths)
+                .unwrap()
+                .captures_iter(&file.code)
+            {
+                let imported = words(&path[1])
+                    .into_iter()
+                    .filter_map(|name| owners.get(&name));
+                imports.extend(
+                    imported
+                        .filter(|it| **it != part)
+                        .map(|it| (part.clone(), it.clone())),
+                );
+            }
+        }
+    }
+    assert!(imports.len() > 100, "the imports were not found");
+    // Take away every import that begins or ends a chain. Only circles remain.
+    while let Some(outer) = imports.iter().find(|(from, to)| {
+        !imports.iter().any(|it| it.0 == *to) || !imports.iter().any(|it| it.1 == *from)
+    }) {
+        imports.remove(&outer.clone());
+    }
+    assert_eq!(imports, BTreeSet::new());
 }
 
 #[test]

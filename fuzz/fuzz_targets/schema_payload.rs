@@ -3,7 +3,8 @@
 
 use std::sync::LazyLock;
 
-use pillion::codec::schema::{Decoder, Frame, SchemaType};
+use pillion::record::{Field, Frame, Record, SchemaName};
+use pillion::schema::{Decoder, SchemaType};
 
 static DECODERS: LazyLock<Vec<Decoder>> = LazyLock::new(|| {
     [
@@ -19,8 +20,11 @@ static DECODERS: LazyLock<Vec<Decoder>> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|field: &[u8]| {
-    if let Some(frame) = Frame::parse(field) {
-        let decoder = &DECODERS[frame.schema_id as usize % DECODERS.len()];
+    let record = Record::pack(&mut Vec::new(), 0, None, Some(field), []);
+    if let Some(frame) = Frame::of(&record.parts(), Field::Value)
+        && let SchemaName::Id(id) = frame.name
+    {
+        let decoder = &DECODERS[id as usize % DECODERS.len()];
         pillion_fuzz::check_decoding(decoder, frame.payload);
     }
 });

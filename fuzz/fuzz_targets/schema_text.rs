@@ -1,7 +1,7 @@
 //! Any schema that a registry might serve, then a zero byte and a payload for it.
 #![no_main]
 
-use pillion::codec::schema::{Decoder, SchemaType};
+use pillion::schema::{Decoder, SchemaType};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut parts = input.splitn(2, |&byte| byte == 0);

@@ -1,12 +1,10 @@
-//! Request bodies: JSON whatever the `Content-Type` says, within limits of size and time.
+//! Request bodies: JSON whatever the `Content-Type` says.
 
 use std::fmt;
 use std::time::Duration;
 
 use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::body::Body as _;
 use serde::de::{self, DeserializeOwned, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
@@ -15,8 +13,6 @@ use utoipa::openapi::{KnownFormat, SchemaFormat};
 use super::error::{ApiError, Code};
 use crate::engine::Receipt;
 
-const BYTES_MAX: usize = 8 << 20;
-const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 /// A parser's message quotes what it could not read, which may be most of the body.
 const MESSAGE_BYTES_MAX: usize = 512;
 
@@ -26,36 +22,13 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
-        parse(&read(request).await?).map(Self)
+        parse(&whole(request).await).map(Self)
     }
 }
 
-pub async fn read(request: Request) -> Result<Bytes, ApiError> {
-    let mut body = request.into_body();
-    if body.size_hint().lower() > BYTES_MAX as u64 {
-        return Err(too_large(body));
-    }
-    let whole = Limited::new(&mut body, BYTES_MAX).collect();
-    match tokio::time::timeout(ARRIVAL_TIMEOUT, whole).await {
-        Ok(Ok(whole)) => Ok(whole.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body)),
-        Ok(Err(_)) => Err(bad_request("the body was cut short; send it again")),
-        Err(_) => Err(ApiError::new(
-            Code::BodyTimeout,
-            "the body did not arrive within 30 s; check its Content-Length",
-        )),
-    }
-}
-
-/// Most clients write the whole body before they read, and would see a reset instead of the reply
-/// if the connection closed now. So the rest is thrown away as it comes.
-fn too_large(mut rest: axum::body::Body) -> ApiError {
-    let discard = async move { while let Some(Ok(_)) = rest.frame().await {} };
-    tokio::spawn(tokio::time::timeout(ARRIVAL_TIMEOUT, discard));
-    ApiError::new(
-        Code::BodyTooLarge,
-        "the body is larger than 8 MiB; split it over several calls",
-    )
+/// A layer has read it already.
+pub async fn whole(request: Request) -> Bytes {
+    (axum::body::to_bytes(request.into_body(), usize::MAX).await).unwrap_or_default()
 }
 
 pub fn parse<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, ApiError> {

@@ -1,7 +1,5 @@
 //! The operator's calls: pause, resume, seek, skip and leave.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use serde::{Deserialize, Serialize};
@@ -12,15 +10,12 @@ use utoipa::openapi::schema::{Object, ObjectBuilder, OneOfBuilder, Schema, Schem
 use super::body::{Body, bad_request};
 use super::error::{ApiError, Code};
 use super::shapes::{Offset, PartitionNumber, TopicPartition};
-use super::{Api, COMMIT_TIMEOUT, Shared};
+use super::{Api, Shared};
+use crate::delivery::{COMMIT_TIMEOUT, SkipFailure};
 use crate::engine::SkipError;
 use crate::group::LeaveError;
-use crate::hub::CommitWatch;
 use crate::kafka::{OperatorError, Seek, SeekTarget};
 use crate::record::PartitionId;
-
-/// The producer gives up on a write a little sooner.
-const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(16);
 
 /// Neither field means everything, later assignments too. `partition` needs `topic`.
 #[derive(Deserialize, ToSchema)]
@@ -168,29 +163,16 @@ pub async fn skip(
     check_subscribed(&api, &request.topic)?;
     let id = PartitionId::new(&request.topic, request.partition.0 as i32);
     let offset = request.offset.0;
-    let refuse = |error| cannot_skip(&id, offset, error);
-    let is_unreadable = api.hub.with(|engine, _| engine.is_unreadable(&id, offset));
-    if is_unreadable.map_err(refuse)? {
-        let skipped = api.operator.skip_unreadable(&id, offset).await?;
-        let (resumed_at, commit) = skipped.map_err(refuse)?;
-        commit.stored_within(COMMIT_TIMEOUT).await?;
-        return Ok(Json(Skipped {
-            dead_lettered: false,
-            resumed_at: Some(resumed_at),
-        }));
-    }
     let discard = request.discard == Some(true);
-    let watch = api
-        .hub
-        .with(|engine, now| engine.handle_skip(now, &id, offset, discard));
-    let watch = CommitWatch::new(&api.hub, watch.map_err(refuse)?);
-    tracing::warn!(partition = %id, offset, "an operator is skipping a record");
-    let writing = DEAD_LETTER_TIMEOUT * api.config.dead_letter.topic.is_some().into();
-    watch.stored_within(writing + COMMIT_TIMEOUT).await?;
-    let dead_lettered = watch.is_dead_lettered();
+    let skipped = api.lender.skip(&api.operator, (&id, offset), discard).await;
+    let skipped = skipped.map_err(|failure| match failure {
+        SkipFailure::Refused(error) => cannot_skip(&id, offset, error),
+        SkipFailure::Operator(error) => error.into(),
+        SkipFailure::NotStored(cause) => cause.into(),
+    })?;
     Ok(Json(Skipped {
-        dead_lettered,
-        resumed_at: None,
+        dead_lettered: skipped.is_dead_lettered,
+        resumed_at: skipped.resumed_at,
     }))
 }
 

@@ -7,7 +7,7 @@ use serde::Serialize;
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
-use super::shapes::RefusedReceipt;
+use crate::delivery::body::shape::RefusedReceipt;
 use crate::engine::NotStored;
 use crate::hub::Stopping;
 
@@ -34,6 +34,7 @@ pub enum Code {
     DeadLetterFailed,
     BrokerUnavailable,
     QueueFull,
+    Overloaded,
 }
 
 impl Code {
@@ -56,7 +57,8 @@ impl Code {
             | Self::CommitFailed
             | Self::DeadLetterFailed
             | Self::BrokerUnavailable
-            | Self::QueueFull => StatusCode::SERVICE_UNAVAILABLE,
+            | Self::QueueFull
+            | Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }
@@ -150,6 +152,7 @@ pub fn document(openapi: &mut OpenApi) {
         ("400", "The body is not as described. Nothing has changed."),
         ("408", "The body did not arrive within 30 s."),
         ("413", "The body is larger than 8 MiB."),
+        ("503", "Too much is under way. Nothing has changed."),
     ];
     for path in openapi.paths.paths.values_mut() {
         for operation in [&mut path.get, &mut path.post].into_iter().flatten() {
@@ -161,10 +164,8 @@ pub fn document(openapi: &mut OpenApi) {
                 let response = ResponseBuilder::new()
                     .description(*description)
                     .content("application/json", content);
-                operation
-                    .responses
-                    .responses
-                    .insert((*status).into(), response.into());
+                let responses = &mut operation.responses.responses;
+                responses.entry((*status).into()).or_insert(response.into());
             }
         }
     }

@@ -11,12 +11,12 @@ use utoipa::ToSchema;
 
 use super::body::{self, Bounded, bad_request};
 use super::error::{ApiError, Code};
-use super::shapes::{Encoding, Header, PartitionNumber};
+use super::shapes::PartitionNumber;
 use super::{Api, Shared};
-use crate::codec::{decode_base64, decode_field};
 use crate::config::RECORDS_MAX;
+use crate::delivery::body::shape::{Encoding, Header};
+use crate::delivery::body::{decode_base64, decode_field};
 use crate::kafka::{Outgoing, SendError};
-use crate::metrics::UNLABELLED;
 use crate::record::{self, Record};
 use crate::subscription::check_name;
 
@@ -101,7 +101,7 @@ pub struct WriteError {
     (status = 503, description = "The producer's queue is full. Nothing was written.", body = ApiError),
 ))]
 pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produced>, ApiError> {
-    let body = body::read(request).await?;
+    let body = body::whole(request).await;
     let ProduceRequest { records } = body::parse(&body)?;
     if records.len() as u64 > RECORDS_MAX {
         return Err(bad_request(
@@ -133,10 +133,7 @@ pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produc
             SendError::NoProducer(cause) => ApiError::new(Code::BrokerUnavailable, cause),
         })?;
     let confirmed = results.iter().filter(|result| result.is_ok()).count();
-    api.metrics
-        .records_produced_total
-        .with_label_values(UNLABELLED)
-        .inc_by(confirmed as u64);
+    api.metrics.records_produced_total.inc_by(confirmed as u64);
     let placed = results.into_iter().map(|result| match result {
         Ok((partition, offset)) => Placed {
             partition: Some(partition),
@@ -196,7 +193,15 @@ fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record,
         name,
         value: value.as_deref(),
     });
-    let timestamp = new.timestamp.map_or(0, |timestamp| timestamp.0.max(0));
+    let timestamp = match new.timestamp.map(|timestamp| timestamp.0) {
+        // librdkafka takes 0 for the time of the call.
+        Some(0) => {
+            return Err(
+                "timestamp: 0 cannot be written; send 1, or none for the time of the call".into(),
+            );
+        }
+        timestamp => timestamp.unwrap_or(0).max(0),
+    };
     Ok(Record::pack(
         scratch,
         timestamp,

@@ -1,26 +1,24 @@
 //! Receiving records and answering for them.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderValue, header};
 use axum::response::IntoResponse;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::body::{Body, Bounded, Receipts, bad_request};
 use super::error::{ApiError, Code};
-use super::shapes::{Batch, RefusedReceipt, describe};
-use super::{Api, COMMIT_TIMEOUT, Shared};
+use super::{Api, HangUp, Shared};
 use crate::config::{DELAY_MAX, RECORDS_MAX};
-use crate::engine::{Answer, Reason, Want};
-use crate::hub::CommitWatch;
-use crate::lender::DEFAULT_MAX_BYTES;
+use crate::delivery::body::shape::{Batch, RefusedReceipt, describe};
+use crate::delivery::{AckError, DEFAULT_MAX_BYTES, reason_from};
+use crate::engine::{Answer, Want};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(20);
-/// A reason is kept with its record, shown in status and written into a header.
-const REASON_BYTES_MAX: usize = 512;
 
 type Count = Bounded<1, { RECORDS_MAX as i64 }>;
 type ByteCount = Bounded<1, { 1 << 30 }>;
@@ -105,6 +103,7 @@ pub struct Answered {
 ))]
 pub async fn receive(
     State(api): Shared,
+    Extension(HangUp(hang_up)): Extension<HangUp>,
     Body(request): Body<ReceiveRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
     let delivery = &api.config.delivery;
@@ -135,7 +134,8 @@ pub async fn receive(
         Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
     };
     let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
-    let body = api.lender.encode(batch, want.lease, refused.as_deref());
+    let (batch, head) = (batch.map(Arc::new), (want.lease, refused.as_deref()));
+    let body = api.lender.encode(batch, head, move || hang_up.notify_one());
     Ok((
         [(
             header::CONTENT_TYPE,
@@ -158,16 +158,15 @@ pub async fn ack(
     if request.wait_for_commit != Some(true) {
         return Ok(Json(answer(&api, &request.receipts, &Answer::Ack)));
     }
-    let watch = api
-        .hub
-        .with(|engine, now| engine.handle_ack_and_watch(now, &request.receipts.0));
-    let id = watch.map_err(|refused| {
-        let message = "the receipts in `refused` were not taken, and their records may come again";
-        ApiError::new(Code::Refused, message).with_refused(Some(describe(refused)))
+    let stored = api.lender.ack_and_commit(&request.receipts.0).await;
+    stored.map_err(|error| match error {
+        AckError::Refused(refused) => {
+            let message =
+                "the receipts in `refused` were not taken, and their records may come again";
+            ApiError::new(Code::Refused, message).with_refused(Some(describe(refused)))
+        }
+        AckError::NotStored(cause) => cause.into(),
     })?;
-    CommitWatch::new(&api.hub, id)
-        .stored_within(COMMIT_TIMEOUT)
-        .await?;
     Ok(Json(Answered {
         refused: Vec::new(),
     }))
@@ -182,7 +181,7 @@ pub async fn ack(
 pub async fn nack(State(api): Shared, Body(request): Body<NackRequest>) -> Json<Answered> {
     let nack = Answer::Nack {
         delay: request.delay_ms.map(DelayMs::millis),
-        reason: request.reason.as_deref().map(shorten),
+        reason: request.reason.as_deref().map(reason_from),
         unavailable: request.unavailable == Some(true),
     };
     Json(answer(&api, &request.receipts, &nack))
@@ -203,7 +202,7 @@ pub async fn reject(
         return Err(ApiError::new(Code::NoDeadLetterTopic, remedy));
     }
     let reject = Answer::Reject {
-        reason: request.reason.as_deref().map(shorten),
+        reason: request.reason.as_deref().map(reason_from),
     };
     Ok(Json(answer(&api, &request.receipts, &reject)))
 }
@@ -218,21 +217,15 @@ pub async fn extend(State(api): Shared, Body(request): Body<ExtendRequest>) -> J
     let lease = request
         .lease_ms
         .map_or(api.config.delivery.lease, LeaseMs::millis);
-    let refused = api
-        .hub
-        .with(|engine, now| engine.handle_extend(now, &request.receipts.0, lease));
+    let refused = api.lender.extend(&request.receipts.0, lease);
     Json(Answered {
         refused: describe(refused),
     })
 }
 
 fn answer(api: &Api, receipts: &Receipts, answer: &Answer) -> Answered {
-    let refused = api.hub.answer(&receipts.0, answer);
+    let refused = api.lender.answer(&receipts.0, answer);
     Answered {
         refused: describe(refused),
     }
-}
-
-fn shorten(reason: &str) -> Reason {
-    reason[..reason.floor_char_boundary(REASON_BYTES_MAX)].into()
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Shared;
-use crate::codec;
+use crate::delivery::body;
 use crate::engine::{LaneReport, Limit, Obstacle, ObstacleKind, PartitionSnapshot, Wait};
 use crate::record::PartitionId;
 
@@ -133,7 +133,7 @@ fn describe(partition: PartitionSnapshot) -> PartitionStatus {
 
 fn describe_lane(lane: &LaneReport) -> LaneStatus {
     let key = lane.record.as_ref().and_then(|record| record.parts().key);
-    let (key, is_base64) = key.map(codec::key_for_people).unzip();
+    let (key, is_base64) = key.map(body::key_for_people).unzip();
     let (waits_for, retry_in) = match lane.wait {
         Wait::Worker => ("worker", None),
         Wait::Answer => ("answer", None),

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::{print, printable};
 use crate::config::{Api, Listen};
-use crate::secret;
+use crate::plumbing::secret;
 
 /// A frozen sidecar still accepts connections.
 const LOOK_TIMEOUT: Duration = Duration::from_secs(10);

@@ -50,7 +50,7 @@ pub fn run(mut source: Source) -> anyhow::Result<()> {
         }
     });
     let token = config.api.token_file.clone();
-    let result = serve(config, |api, admin| {
+    serve(config, |api, admin| {
         let token = token.map(|file| {
             format!(
                 " -H \"Authorization: Bearer $(cat {})\"",
@@ -61,10 +61,7 @@ pub fn run(mut source: Source) -> anyhow::Result<()> {
             &curl(api, &token.unwrap_or_default()),
             &curl(admin, ""),
         ));
-    });
-    // Clients may still be connected, and the process is about to end.
-    std::mem::forget(broker);
-    result
+    })
 }
 
 /// A curl command up to the URL's path.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::{DELAY_MAX, Listen};
-use crate::secret;
+use crate::plumbing::secret;
 use crate::subscription::{Subscription, check_name};
 
 pub type Parsed<T> = Result<T, String>;

@@ -16,11 +16,11 @@ use super::partition::{Draft, LONG_DELAY, Partition, Partitions, Rules};
 use super::progress::metadata::{self, Kept, Metadata, Owner};
 use super::progress::{Progress, Room};
 use super::settings::Settings;
+use crate::plumbing::Backoff;
 use crate::record::PartitionId;
 
 /// In a rollout the first try often fails and the next passes, so retries start soon.
-const RETRY_MIN_DELAY: Duration = Duration::from_millis(50);
-const RETRY_MAX_DELAY: Duration = Duration::from_secs(1);
+const RETRIES: Backoff = Backoff::millis(50, 1_000);
 /// Metadata shorter than this may not hold a pointer to a snapshot.
 const POINTER_CHARACTERS: usize = 220;
 
@@ -91,9 +91,8 @@ impl Retry {
     }
 
     fn back_off(&mut self, now: Instant, error: Reason) {
-        let delay = RETRY_MIN_DELAY * (1 << self.failures.min(8));
-        self.at = now + delay.min(RETRY_MAX_DELAY);
         self.failures = self.failures.saturating_add(1);
+        self.at = now + RETRIES.after(self.failures);
         self.error = Some(error);
     }
 }

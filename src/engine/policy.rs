@@ -14,6 +14,7 @@ pub(super) use self::deaths::Deaths;
 pub(super) use self::schemas::Schemas;
 use super::ids::{Reason, Ticket};
 use super::settings::{DeadLetterSettings, RetrySettings, Settings};
+use crate::plumbing::Backoff;
 
 /// The wait of a failed half while others succeed: just long enough for those to go first.
 const QUICK_HALVING: Duration = Duration::from_millis(10);
@@ -226,12 +227,9 @@ impl Policy {
     /// Doubles from the least delay, with up to a quarter more at random, up to the greatest.
     fn backoff(&self, setbacks: u32, jitter: f64) -> Duration {
         let (least, greatest) = (self.retry.min_delay, self.retry.max_delay);
-        let doubled = least.saturating_mul(1 << (setbacks - 1).min(31));
         // Capped first, so that records at the cap are still spread out.
-        doubled
-            .min(greatest.mul_f64(0.8))
-            .max(least)
-            .mul_f64(1.0 + jitter / 4.0)
-            .min(greatest)
+        let (first, longest) = (least, greatest.mul_f64(0.8).max(least));
+        let doubled = Backoff { first, longest }.after(setbacks);
+        doubled.mul_f64(1.0 + jitter / 4.0).min(greatest)
     }
 }

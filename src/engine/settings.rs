@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use super::ids::KeyHash;
-use crate::record::Record;
+use crate::record::{Record, SchemaName};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -20,8 +20,8 @@ pub struct Settings {
     pub seed: u64,
 }
 
-/// The ids of the schemas that a record's key and value need.
-pub type SchemasOf = fn(&Record) -> [Option<u32>; 2];
+/// The schemas that a record's key and value need.
+pub type SchemasOf = fn(&Record) -> [Option<SchemaName>; 2];
 
 /// Which records keep their order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::REVOKE_MARGIN;
 use super::handover::Handover;
-use super::messages::{Action, LeaveError, Notice, State};
+use super::messages::{Action, LeaveError, Notice, State, Stop};
 use super::turn::Turn;
 
 /// The last part of a departure's time is kept for closing, and before that for leaving.
@@ -12,14 +12,6 @@ const CLOSE_TIME: Duration = Duration::from_millis(400);
 const LEAVE_TIME: Duration = Duration::from_millis(800);
 /// Commits that have not changed are renewed too, but nothing is lost if that fails.
 const RENEWAL_TIME: Duration = Duration::from_secs(1);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Stop {
-    /// Hand the partitions over, rather than keep them for a restart.
-    pub leave: bool,
-    pub drain_until: Instant,
-    pub deadline: Instant,
-}
 
 /// What follows the departure. A later, weightier purpose replaces an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

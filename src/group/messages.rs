@@ -1,10 +1,8 @@
 //! What goes into the membership machine, and what comes out.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
 
-use super::departure::Stop;
-use super::seat::Survey;
 use crate::engine::metadata::TopicId;
 use crate::engine::{Commit, CommitError, Reason, Start};
 use crate::record::PartitionId;
@@ -203,4 +201,36 @@ impl State {
             Self::Stopping => "stopping",
         }
     }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    /// Hand the partitions over, rather than keep them for a restart.
+    pub leave: bool,
+    pub drain_until: Instant,
+    pub deadline: Instant,
+}
+
+/// The topics and the group, seen without joining.
+#[derive(Clone, Debug)]
+pub struct Survey {
+    /// Every partition of the topics that exist and that the subscription takes.
+    pub partitions: Vec<PartitionId>,
+    /// `None` under KIP-848, and while any broker is down.
+    pub group: Option<Description>,
+}
+
+/// A classic group.
+#[derive(Clone, Debug, Default)]
+pub struct Description {
+    pub is_stable: bool,
+    pub seats: Vec<Seat>,
+}
+
+/// A member as the coordinator knows it.
+#[derive(Clone, Debug)]
+pub struct Seat {
+    pub member_id: String,
+    pub topics: BTreeSet<String>,
+    pub partitions: Vec<PartitionId>,
 }

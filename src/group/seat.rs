@@ -5,37 +5,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::errand::Errand;
-use super::messages::{Action, Lookup};
+use super::messages::{Action, Description, Lookup, Seat, Survey};
 use super::turn::Turn;
 use super::{Protocol, REVOKE_MARGIN, Settings};
 use crate::record::PartitionId;
 use crate::subscription::Subscription;
 
 const WATCH_PERIOD: Duration = Duration::from_secs(5);
-
-/// The topics and the group, seen without joining.
-#[derive(Clone, Debug)]
-pub struct Survey {
-    /// Every partition of the topics that exist and that the subscription takes.
-    pub partitions: Vec<PartitionId>,
-    /// `None` under KIP-848, and while any broker is down.
-    pub group: Option<Description>,
-}
-
-/// A classic group.
-#[derive(Clone, Debug, Default)]
-pub struct Description {
-    pub is_stable: bool,
-    pub seats: Vec<Seat>,
-}
-
-/// A member as the coordinator knows it.
-#[derive(Clone, Debug)]
-pub struct Seat {
-    pub member_id: String,
-    pub topics: BTreeSet<String>,
-    pub partitions: Vec<PartitionId>,
-}
 
 impl Description {
     /// A static member's id is its instance id, a hyphen and a UUID.

@@ -13,4 +13,5 @@ mod generated;
 mod produce;
 mod push;
 mod receive;
+mod schemas;
 mod trust;

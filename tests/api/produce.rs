@@ -78,3 +78,14 @@ fn a_full_queue_is_a_503() {
     }
     assert_error(&replies.recv().unwrap().unwrap(), 503, "queue_full");
 }
+
+#[test]
+fn a_timestamp_of_zero_is_refused_since_it_would_become_the_current_time() {
+    let broker = Embedded::start(1);
+    let sidecar = broker.sidecar().set("produce.topics", "orders").start();
+    let at = |timestamp| json!({"records": [{"topic": "orders", "timestamp": timestamp}]});
+    let message = assert_error(&sidecar.post("/v1/produce", at(0)), 400, "bad_request");
+    assert!(message.starts_with("records[0].timestamp"), "{message}");
+    assert_eq!(sidecar.post("/v1/produce", at(1)).status, 200);
+    assert_eq!(sidecar.take(1)[0].timestamp, Some(1));
+}

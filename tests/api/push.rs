@@ -31,12 +31,15 @@ impl App {
 
     /// Takes the next push. `reply` is a status, and may go on with header lines.
     fn answer(&self, reply: &str) -> Message {
+        let (connection, push) = self.accept();
+        connection.answer(reply, "");
+        push
+    }
+
+    fn accept(&self) -> (Connection, Message) {
         let mut connection = Connection::over(wait_for("a push", || self.0.accept().ok()).0);
         let push = connection.read();
-        connection.write(format!(
-            "HTTP/1.1 {reply}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
-        ));
-        push
+        (connection, push)
     }
 
     fn was_called(&self) -> bool {
@@ -160,4 +163,35 @@ fn a_2xx_acks_the_batch_even_if_its_body_never_ends() {
     connection.read();
     connection.write("HTTP/1.1 200 OK\r\nContent-Length: 10\r\n\r\n");
     broker.wait_for_committed(&[1]);
+}
+
+#[test]
+fn a_kept_connection_that_breaks_costs_no_failure_and_a_fresh_one_does() {
+    let (broker, app) = (Embedded::with_backlog(2), App::listen());
+    let _sidecar = app.sidecar(&broker).set("push.max_records", 1).start();
+    let (mut kept, _) = app.accept();
+    kept.write("HTTP/1.1 204\r\n\r\n");
+    kept.read();
+    drop(kept);
+
+    for failures in [0, 1, 2] {
+        let record = &records(&app.accept().1)[0];
+        assert_eq!([&record["offset"], &record["failures"]], [1, failures]);
+    }
+}
+
+#[test]
+fn the_start_of_a_failed_pushs_body_is_its_reason_without_our_secrets() {
+    let (broker, app) = (Embedded::with_backlog(1), App::listen());
+    let sidecar = app
+        .sidecar(&broker)
+        .set("push.headers.x_api_key", "Sesame-42")
+        .start();
+    let body = format!("no such\r\n  key Sesame-42 {}", "\u{e9}".repeat(100_000));
+    app.accept().0.answer("500", &body);
+
+    let line = sidecar.wait_for_log("the app is failing records");
+    let reason = line["reason"].as_str().unwrap();
+    let start = "the app answered 500 Internal Server Error: no such key (hidden) \u{e9}";
+    assert!(reason.starts_with(start) && reason.len() <= 512, "{reason}");
 }

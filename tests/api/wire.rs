@@ -55,13 +55,26 @@ impl Connection {
             (name.to_lowercase(), value.trim().to_owned())
         });
         let headers: HashMap<_, _> = fields.collect();
-        let mut body = vec![0; headers["content-length"].parse().unwrap()];
+        let mut body = vec![
+            0;
+            headers
+                .get("content-length")
+                .map_or(0, |it| it.parse().unwrap())
+        ];
         self.0.read_exact(&mut body).unwrap();
         Message {
             first_line,
             headers,
             body: String::from_utf8(body).unwrap(),
         }
+    }
+
+    /// `status` may go on with header lines.
+    pub fn answer(mut self, status: &str, body: &str) {
+        let length = body.len();
+        self.write(format!(
+            "HTTP/1.1 {status}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n{body}"
+        ));
     }
 
     pub fn reply(&mut self) -> Reply {

@@ -14,7 +14,8 @@ fn a_record_that_is_always_nacked_is_dead_lettered_byte_for_byte() {
     let kafka = Kafka::shared();
     let (topic, dead_letters) = (kafka.topic(1), kafka.topic(1));
     let poison = with_odd_headers(Record::new(b"\xffkey", noise(100)));
-    topic.produce([poison.clone(), Record::new(b"\xffkey", "next in its lane")]);
+    let written = poison.clone().timestamp(1_700_000_000_000);
+    topic.produce([written, Record::new(b"\xffkey", "next in its lane")]);
     let group = topic.group();
     let sidecar = dead_lettering(&group, &dead_letters).start();
 
@@ -26,6 +27,7 @@ fn a_record_that_is_always_nacked_is_dead_lettered_byte_for_byte() {
         .header("pillion.topic", &topic.name)
         .header("pillion.partition", "0")
         .header("pillion.offset", "0")
+        .header("pillion.timestamp", "1700000000000")
         .header("pillion.group", &group.name)
         .header("pillion.attempts", "3")
         .header("pillion.reason", "no such customer");
@@ -34,6 +36,43 @@ fn a_record_that_is_always_nacked_is_dead_lettered_byte_for_byte() {
         sidecar.metric("pillion_records_dead_lettered_total", &[]),
         1.0
     );
+}
+
+#[test]
+fn a_dead_letter_that_fails_again_has_one_set_of_headers_with_its_first_origin() {
+    let topics = [(); 3].map(|()| Kafka::shared().topic(1));
+    topics[0].produce([
+        Record::new("fine", ""),
+        Record::new("key", "poison").header("own", "kept"),
+    ]);
+    let groups = [topics[0].group(), topics[1].group()];
+    for (hop, group) in groups.iter().enumerate() {
+        let sidecar = dead_lettering(group, &topics[hop + 1]).start();
+        for lent in sidecar.take(2 - hop) {
+            let verb = if lent.key == "fine" { "ack" } else { "reject" };
+            sidecar.answer_reply(
+                verb,
+                [lent],
+                if verb == "ack" {
+                    json!({})
+                } else {
+                    json!({"reason": format!("hop {hop}")})
+                },
+            );
+        }
+        group.wait_for_log_ends();
+    }
+
+    let written = topics[0].read()[1].timestamp.unwrap();
+    let expected = (Record::new("key", "poison").header("own", "kept"))
+        .header("pillion.topic", &topics[0].name)
+        .header("pillion.partition", "0")
+        .header("pillion.offset", "1")
+        .header("pillion.timestamp", written.to_string())
+        .header("pillion.group", &groups[1].name)
+        .header("pillion.attempts", "1")
+        .header("pillion.reason", "hop 1");
+    assert_eq!(contents(&topics[2]), [expected]);
 }
 
 #[test]

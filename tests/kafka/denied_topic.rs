@@ -27,7 +27,7 @@ fn a_denied_topic_fails_its_own_commits_and_fetches_and_no_others() {
     let (mut leased, doomed): (Vec<_>, Vec<_>) =
         (sidecar.take(8).into_iter()).partition(|lent| lent.topic == healthy.name);
 
-    deny_reading(&denied);
+    allow_only_writing(&denied);
     sidecar.ack(&doomed[..3]);
     for round in 1..=5 {
         let acked_at = Instant::now();
@@ -53,7 +53,7 @@ fn a_denied_topic_fails_its_own_commits_and_fetches_and_no_others() {
 }
 
 /// A topic's first ACL ends all that it does not grant.
-fn deny_reading(topic: &Topic) {
+pub fn allow_only_writing(topic: &Topic) {
     let rule = "--add --allow-principal User:ANONYMOUS --operation Write --topic";
     let arguments: Vec<_> = rule.split(' ').chain([topic.name.as_str()]).collect();
     topic.kafka.tool("AclCommand", &arguments);

@@ -8,6 +8,7 @@ mod webhook;
 mod workers;
 
 mod absence;
+mod bounds;
 mod bytes;
 mod commits;
 mod controls;
@@ -25,6 +26,7 @@ mod old_broker;
 mod produce;
 mod properties;
 mod push;
+mod refusals;
 mod runbook;
 #[cfg(feature = "schema")]
 mod schema;

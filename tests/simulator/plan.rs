@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use pillion::engine::{DeadLetterSettings, Ordering, RetrySettings, Settings, Want, metadata};
 use pillion::group::{self, Protocol};
-use pillion::record::Record;
+use pillion::record::{Record, SchemaName};
 use pillion::subscription::Subscription;
 
 use crate::coordinator::INSTANCE_ID;
@@ -223,10 +223,12 @@ pub fn draw_ordering(rng: &mut Rng) -> Ordering {
 }
 
 /// A record's timestamp is its serial.
-pub fn schemas_of(record: &Record) -> [Option<u32>; 2] {
+pub fn schemas_of(record: &Record) -> [Option<SchemaName>; 2] {
     [
         None,
-        Some(record.parts().timestamp as u32 % 5).filter(|&id| id < 3),
+        Some(record.parts().timestamp as u32 % 5)
+            .filter(|&id| id < 3)
+            .map(SchemaName::Id),
     ]
 }
 

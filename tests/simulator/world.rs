@@ -20,6 +20,7 @@ use fastrand::Rng;
 use pillion::engine::{Clock, Engine, OverflowWrite, Stream, Ticket, Wakeups, WatchId};
 use pillion::group;
 use pillion::record::Record;
+use pillion::record::{SchemaKey, SchemaName};
 
 use self::app::{Request, Waiter};
 use self::member::Member;
@@ -55,7 +56,7 @@ pub struct World {
     /// What has been fetched and may still be in the engine, each with its `touch` when it is not.
     fetched: Vec<(Record, usize)>,
     /// The schemas that the codec has.
-    schemas: BTreeSet<u32>,
+    schemas: BTreeSet<SchemaName>,
     /// A process has had to lend before it knew the broker's limit on metadata.
     was_limit_assumed: bool,
     /// Which partitions an operator has paused.
@@ -86,7 +87,7 @@ enum Event {
     Rejoin,
     WriteEnds(Write),
     SnapshotEnds(Snapshot),
-    SchemaEnds(u32),
+    SchemaEnds(SchemaKey),
 }
 
 /// A dead letter on its way to the broker.

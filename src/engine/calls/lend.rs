@@ -8,6 +8,7 @@ use crate::engine::partition::Partition;
 use crate::engine::progress::metadata;
 use crate::engine::schedule::{Batch, Lending, Want};
 use crate::engine::store::Mark;
+use crate::record::SchemaKey;
 
 const KILLED_THE_POD: &str = "the pod died while this record alone was on lease";
 
@@ -72,27 +73,27 @@ impl Engine {
             .filter(|&at| at > now)
     }
 
-    /// The id of a schema that a lane waits for. It must be followed by [`Engine::handle_schema`].
-    pub fn poll_schema(&mut self) -> Option<u32> {
+    /// A schema that a lane waits for. It must be followed by [`Engine::handle_schema`].
+    pub fn poll_schema(&mut self) -> Option<SchemaKey> {
         self.schemas.as_mut()?.poll_question()
     }
 
     /// `Ok` once the codec can encode the schema's records, be it as base64.
-    pub fn handle_schema(&mut self, now: Instant, id: u32, fetched: Result<(), Reason>) {
+    pub fn handle_schema(&mut self, now: Instant, key: SchemaKey, fetched: Result<(), Reason>) {
         let (Some(schemas), partitions) = (&mut self.schemas, &self.partitions) else {
             return;
         };
         let Err(error) = fetched else {
-            for (ownership, lane) in schemas.note_known(now, id) {
+            for (ownership, lane) in schemas.note_known(now, key) {
                 if let Some(partition) = self.partitions.owner_mut(ownership) {
-                    partition.lanes.end_schema_wait(lane, id);
+                    partition.lanes.end_schema_wait(lane);
                     self.sync(now, ownership.index);
                 }
             }
             return;
         };
-        schemas.note_failure(now, id, error, |&(ownership, lane)| {
-            (partitions.owner(ownership)).is_some_and(|it| it.lanes.is_awaiting_schema(lane, id))
+        schemas.note_failure(now, key, error, |&(ownership, lane)| {
+            (partitions.owner(ownership)).is_some_and(|it| it.lanes.is_awaiting_schema(lane))
         });
         let timeout = schemas.next_timeout();
         self.set_alarm(timeout);

@@ -214,9 +214,8 @@ impl Engine {
         };
         let (ready, leased) = (partition.lanes.ready_len(), partition.lanes.tally().leased);
         let is_full = partition.full_for(now).is_some() && ready == 0;
-        let schema_error = report
-            .missing_schema
-            .and_then(|id| self.schemas.as_ref()?.error(id));
+        let schemas = self.schemas.as_ref().filter(|_| report.awaits_schema);
+        let schema_error = schemas.and_then(|it| it.error(partition.ownership));
         let is_hot = oldest.records >= HOT_LANE_RECORDS && oldest.records * 10 >= report.records;
         // Most of what is unsettled waits behind another record of its lane.
         let is_lane_bound = (ready + leased) as u64 * 10 < report.records;

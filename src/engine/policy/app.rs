@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use crate::engine::ids::{Reason, Ticket};
+use crate::plumbing::Backoff;
 
 /// So many lanes declined in a row are an outage. If one push in twenty is declined at random, that
 /// happens once in 25 billion pushes.
 const LANES_FOR_OUTAGE: u32 = 8;
-const BACKOFF_MIN: Duration = Duration::from_millis(100);
-const BACKOFF_MAX: Duration = Duration::from_secs(5);
+const RETRIES: Backoff = Backoff::millis(100, 5_000);
 
 /// A push that the app did not take.
 #[derive(Clone, Debug)]
@@ -44,7 +44,7 @@ pub struct App {
 
 struct Outage {
     reason: Reason,
-    backoff: Duration,
+    tries: u32,
     until: Instant,
 }
 
@@ -55,20 +55,19 @@ impl App {
         if !is_down && decline.kind != DeclineKind::Unreachable {
             return;
         }
-        let (backoff, until) = match &self.outage {
+        let (tries, until) = match &self.outage {
             // Pushes that were in flight together fail together, and count once.
-            Some(outage) if outage.until > now => (outage.backoff, outage.until),
-            Some(outage) => {
-                let backoff = BACKOFF_MAX.min(outage.backoff * 2);
-                (backoff, now + backoff)
+            Some(outage) if outage.until > now => (outage.tries, outage.until),
+            outage => {
+                let tries = outage.as_ref().map_or(1, |it| it.tries.saturating_add(1));
+                (tries, now + RETRIES.after(tries))
             }
-            None => (BACKOFF_MIN, now + BACKOFF_MIN),
         };
         self.outage = Some(Outage {
             reason: decline.reason.clone(),
-            backoff,
+            tries,
             // A longer wait is its lane's alone: a few busy keys must not stop the rest for an hour.
-            until: until.max(now + decline.retry_after.unwrap_or_default().min(BACKOFF_MAX)),
+            until: until.max(now + decline.retry_after.unwrap_or_default().min(RETRIES.longest)),
         });
     }
 

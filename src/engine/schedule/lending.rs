@@ -9,7 +9,7 @@ use super::receipt::Receipt;
 use crate::engine::ids::{PartitionIndex, SlotId};
 use crate::engine::partition::{Partition, Partitions};
 use crate::engine::policy::Schemas;
-use crate::record::{PartitionId, Record};
+use crate::record::{PartitionId, Record, SchemaKey};
 
 /// What a receive asks for.
 #[derive(Clone, Copy, Debug)]
@@ -191,7 +191,9 @@ impl<'a> Lending<'a> {
     pub fn has_enough(&mut self, partitions: &mut Partitions) -> bool {
         if self.schemas.is_some() && has_ready(partitions, self.want) {
             for partition in partitions.iter_mut() {
-                let missing = |record: &Record| self.schemas.as_mut()?.missing(self.now, record);
+                let topic = &partition.id.topic;
+                let missing =
+                    |record: &Record| self.schemas.as_mut()?.missing(self.now, topic, record);
                 for (first, schema) in partition.lanes.pop_lacking(missing) {
                     self.await_schema(partition, first, schema);
                 }
@@ -272,17 +274,21 @@ impl<'a> Lending<'a> {
         false
     }
 
-    fn await_schema(&mut self, partition: &mut Partition, first: SlotId, schema: u32) {
-        let lane = partition.lanes.await_schema(first, schema);
+    fn await_schema(&mut self, partition: &mut Partition, first: SlotId, schema: SchemaKey) {
+        let lane = partition.lanes.await_schema(first);
         if let Some(schemas) = &mut self.schemas {
             schemas.wait_for(schema, (partition.ownership, lane));
         }
     }
 
     #[inline]
-    fn missing_schema(&mut self, partition: &Partition, slot: SlotId) -> Option<u32> {
+    fn missing_schema(&mut self, partition: &Partition, slot: SlotId) -> Option<SchemaKey> {
         let schemas = self.schemas.as_mut()?;
-        schemas.missing(self.now, partition.lanes.slot(slot).record()?)
+        schemas.missing(
+            self.now,
+            &partition.id.topic,
+            partition.lanes.slot(slot).record()?,
+        )
     }
 
     /// The first record always fits, whatever its size. One that does not ends the batch.

@@ -85,7 +85,7 @@ enum State {
     Leased(u32),
     /// Its first record waits for a retry delay or for its dead-letter write.
     Waiting,
-    AwaitingSchema(u32),
+    AwaitingSchema,
     AwaitingBytes,
 }
 
@@ -337,35 +337,36 @@ impl Lanes {
     }
 
     /// Takes out the ready lanes whose first record lacks a schema, as [`Lanes::pop_ready`] would.
-    pub fn pop_lacking(
+    pub fn pop_lacking<T>(
         &mut self,
-        mut missing: impl FnMut(&Record) -> Option<u32>,
-    ) -> Vec<(SlotId, u32)> {
+        mut missing: impl FnMut(&Record) -> Option<T>,
+    ) -> Vec<(SlotId, T)> {
         let mut lacking = Vec::new();
         self.ready.retain(|lane| {
             let first = self.lanes[lane].first;
             let first = first.filter(|&first| self.slots[first].is_lendable());
             let schema = first.and_then(|first| missing(self.slots[first].record()?));
+            let is_ready = schema.is_none();
             lacking.extend(first.zip(schema));
-            schema.is_none()
+            is_ready
         });
         lacking
     }
 
-    pub fn await_schema(&mut self, first: SlotId, schema: u32) -> LaneId {
+    pub fn await_schema(&mut self, first: SlotId) -> LaneId {
         let id = self.slots[first].lane;
-        self.lanes[id].state = State::AwaitingSchema(schema);
+        self.lanes[id].state = State::AwaitingSchema;
         self.lanes[id].reclassify(Class::Waiting, &mut self.tally);
         self.review_claim(id);
         id
     }
 
-    pub fn is_awaiting_schema(&self, id: LaneId, schema: u32) -> bool {
-        (self.lanes.get(id)).is_some_and(|lane| lane.state == State::AwaitingSchema(schema))
+    pub fn is_awaiting_schema(&self, id: LaneId) -> bool {
+        (self.lanes.get(id)).is_some_and(|lane| lane.state == State::AwaitingSchema)
     }
 
-    pub fn end_schema_wait(&mut self, id: LaneId, schema: u32) {
-        if self.is_awaiting_schema(id, schema) {
+    pub fn end_schema_wait(&mut self, id: LaneId) {
+        if self.is_awaiting_schema(id) {
             self.schedule(id);
         }
     }

@@ -1,11 +1,8 @@
 //! Why a connection failed, in plain words. librdkafka tells the causes apart only in its text.
 
-use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, Instant};
 
-/// A failure that persists is news again after this long.
-const REPEAT_AFTER: Duration = Duration::from_secs(30);
+use crate::plumbing::Throttle;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -153,7 +150,7 @@ impl Diagnosis {
 #[derive(Default)]
 pub struct Diagnoses {
     pub last: Option<Diagnosis>,
-    told_at: BTreeMap<String, Instant>,
+    log: Throttle,
 }
 
 impl Diagnoses {
@@ -166,12 +163,7 @@ impl Diagnoses {
         if !is_aside || self.last.is_none() {
             self.last = Some(diagnosis);
         }
-        self.told_at.retain(|_, at| at.elapsed() < REPEAT_AFTER);
-        if self.told_at.contains_key(&words) {
-            return None;
-        }
-        self.told_at.insert(words.clone(), Instant::now());
-        Some(words)
+        self.log.allows_about(&words).then_some(words)
     }
 }
 

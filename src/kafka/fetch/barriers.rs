@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::probe;
 use super::reader::Fault;
 use crate::engine::{Obstacle, ObstacleKind};
 use crate::kafka::security::Security;
+use crate::plumbing::Backoff;
 use crate::record::PartitionId;
 
 /// Another replica, a mended file or a new ACL may let a later try pass.
-const RETRY_MIN_DELAY: Duration = Duration::from_secs(1);
-const RETRY_MAX_DELAY: Duration = Duration::from_secs(8);
+const RETRIES: Backoff = Backoff::millis(1_000, 8_000);
 /// A transaction marker.
 const TRUSTED_GAP_MIN: i64 = 1;
 
@@ -37,7 +37,7 @@ struct Check {
 
 struct Barrier {
     state: State,
-    delay: Duration,
+    failures: u32,
 }
 
 enum State {
@@ -149,14 +149,14 @@ impl Barriers {
 
     fn retry_later(&mut self, now: Instant, id: &PartitionId) {
         let barrier = self.barrier(id);
-        barrier.state = State::RetryAt(now + barrier.delay);
-        barrier.delay = RETRY_MAX_DELAY.min(barrier.delay * 2);
+        barrier.failures = barrier.failures.saturating_add(1);
+        barrier.state = State::RetryAt(now + RETRIES.after(barrier.failures));
     }
 
     fn barrier(&mut self, id: &PartitionId) -> &mut Barrier {
         self.partitions.entry(id.clone()).or_insert(Barrier {
             state: State::Closed,
-            delay: RETRY_MIN_DELAY,
+            failures: 0,
         })
     }
 }

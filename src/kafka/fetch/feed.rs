@@ -16,8 +16,8 @@ use crate::engine::{Engine, Fetched, Flow, Obstacle, Read, ReadId, Stream};
 use crate::hub::{Hub, Loop};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
+use crate::plumbing::Throttle;
 use crate::record::PartitionId;
-use crate::throttle::Throttle;
 
 /// The longest sleep. Records and the engine both end it early.
 const TICK: Duration = Duration::from_millis(100);
@@ -73,7 +73,7 @@ fn spawn(
         chunk: Chunk::default(),
         round_trip: Duration::ZERO,
         tended_at: now,
-        fault_log: Throttle::new(),
+        fault_log: Throttle::default(),
         hub: hub.clone(),
         metrics,
         security,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::time::Duration;
 
+use rdkafka::ClientContext;
 use rdkafka::bindings as rd;
-use rdkafka::consumer::{BaseConsumer, ConsumerContext};
+use rdkafka::client::Client;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::base::{Event, Outcome, Queue, c_string, native, outcome, text};
+use super::base::{Event, Outcome, Queue, c_string, outcome, text};
 use crate::engine::metadata::TopicId;
 
 /// What the ACLs allow. Everything, where the broker does not say.
@@ -32,8 +33,8 @@ pub struct GroupDescription {
 }
 
 /// Asks one broker. Working out the access costs it a look at the ACLs for every operation.
-pub fn describe_topics<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
+pub fn describe_topics<C: ClientContext>(
+    asker: &Client<C>,
     broker: i32,
     topics: &[&str],
     with_access: bool,
@@ -43,7 +44,7 @@ pub fn describe_topics<C: ConsumerContext>(
     let mut pointers: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
     // SAFETY: the request copies its arguments, and the descriptions live as long as their event.
     unsafe {
-        let event = ask(consumer, broker, timeout, |client, options, replies| {
+        let event = ask(asker, broker, timeout, |client, options, replies| {
             let collection =
                 rd::rd_kafka_TopicCollection_of_topic_names(pointers.as_mut_ptr(), pointers.len());
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(
@@ -76,8 +77,8 @@ pub fn describe_topics<C: ConsumerContext>(
 ///
 /// With no `coordinator`, librdkafka looks for it. Should that time out and the coordinator come up
 /// later, librdkafka aborts the process, so only a command that is about to exit may leave it out.
-pub fn describe_group<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
+pub fn describe_group<C: ClientContext>(
+    asker: &Client<C>,
     coordinator: Option<i32>,
     name: &str,
     timeout: Duration,
@@ -85,7 +86,7 @@ pub fn describe_group<C: ConsumerContext>(
     let (name, broker) = (c_string(name), coordinator.unwrap_or(-1));
     // SAFETY: the request copies its arguments, and the description lives as long as its event.
     unsafe {
-        let event = ask(consumer, broker, timeout, |client, options, replies| {
+        let event = ask(asker, broker, timeout, |client, options, replies| {
             rd::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
             rd::rd_kafka_DescribeConsumerGroups(client, &mut name.as_ptr(), 1, options, replies);
         })?;
@@ -121,8 +122,8 @@ pub enum Resource<'a> {
     Group(&'a str),
 }
 
-pub fn describe_config<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
+pub fn describe_config<C: ClientContext>(
+    asker: &Client<C>,
     broker: i32,
     resource: Resource,
     timeout: Duration,
@@ -134,7 +135,7 @@ pub fn describe_config<C: ConsumerContext>(
     };
     // SAFETY: the request copies its arguments, and the entries live as long as their event.
     unsafe {
-        let event = ask(consumer, broker, timeout, |client, options, replies| {
+        let event = ask(asker, broker, timeout, |client, options, replies| {
             let mut resource = rd::rd_kafka_ConfigResource_new(kind, name.as_ptr());
             rd::rd_kafka_DescribeConfigs(client, &mut resource, 1, options, replies);
             rd::rd_kafka_ConfigResource_destroy(resource);
@@ -153,13 +154,13 @@ pub fn describe_config<C: ConsumerContext>(
 }
 
 /// Waits for the result of the admin request that `send` makes of one broker.
-fn ask<C: ConsumerContext>(
-    consumer: &BaseConsumer<C>,
+fn ask<C: ClientContext>(
+    asker: &Client<C>,
     broker: i32,
     timeout: Duration,
     send: impl FnOnce(*mut rd::rd_kafka_t, *mut rd::rd_kafka_AdminOptions_t, *mut rd::rd_kafka_queue_t),
 ) -> Outcome<Event> {
-    let (client, millis) = (native(consumer), timeout.as_millis() as i32);
+    let (client, millis) = (asker.native_ptr(), timeout.as_millis() as i32);
     // SAFETY: the client is live, and the request copies the options.
     unsafe {
         let replies = Queue::own(rd::rd_kafka_queue_new(client));

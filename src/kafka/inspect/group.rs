@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::Offset;
+use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
 use super::{Inspection, TIMEOUT, Verdict};
@@ -42,7 +43,7 @@ impl Inspection<'_> {
     fn describe(&self, name: &str) -> Result<GroupDescription, RDKafkaErrorCode> {
         let deadline = Instant::now() + TIMEOUT;
         loop {
-            match admin::describe_group(&self.client, None, name, TIMEOUT) {
+            match admin::describe_group(self.client.client(), None, name, TIMEOUT) {
                 Err(
                     RDKafkaErrorCode::CoordinatorLoadInProgress
                     | RDKafkaErrorCode::CoordinatorNotAvailable

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use rdkafka::consumer::Consumer;
 use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::metadata::Metadata;
 
@@ -60,7 +61,8 @@ impl Inspection<'_> {
         };
         let topics = Vec::from_iter(topics);
         let described =
-            match ffi::admin::describe_topics(&self.client, broker, &topics, true, TIMEOUT) {
+            match ffi::admin::describe_topics(self.client.client(), broker, &topics, true, TIMEOUT)
+            {
                 Ok(described) => described,
                 Err(code) => return self.note(Verdict::Failure, key, code),
             };

@@ -50,7 +50,7 @@ pub fn is_listed<C: ConsumerContext>(
     group: &str,
     member_id: &str,
 ) -> KafkaResult<bool> {
-    let group = admin::describe_group(client, Some(coordinator), group, TIMEOUT);
+    let group = admin::describe_group(client.client(), Some(coordinator), group, TIMEOUT);
     let group = group.map_err(KafkaError::GroupListFetch)?;
     Ok(group.member_ids.iter().any(|id| id == member_id))
 }
@@ -61,9 +61,9 @@ pub fn session_timeout<C: ConsumerContext>(
     client: &BaseConsumer<C>,
     config: &Config,
 ) -> KafkaResult<Option<Duration>> {
-    let broker = live_broker(client, a_topic(config))?;
+    let broker = live_broker(client.client(), a_topic(config))?;
     let group = admin::Resource::Group(&config.kafka.group);
-    let settings = admin::describe_config(client, broker, group, TIMEOUT);
+    let settings = admin::describe_config(client.client(), broker, group, TIMEOUT);
     let settings = settings.map_err(KafkaError::AdminOp)?;
     let duration = |name| settings.get(name)?.parse().ok().map(Duration::from_millis);
     let session = duration("consumer.session.timeout.ms");

@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use rdkafka::ClientContext;
+use rdkafka::client::Client;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult};
 
@@ -39,8 +41,8 @@ pub fn topic_ids<C: ConsumerContext>(
     ids: &[PartitionId],
 ) -> KafkaResult<BTreeMap<String, TopicId>> {
     let topics = Vec::from_iter(ids.iter().map(|id| &*id.topic).collect::<BTreeSet<_>>());
-    let broker = live_broker(client, topics.first().copied())?;
-    let described = admin::describe_topics(client, broker, &topics, false, TIMEOUT);
+    let broker = live_broker(client.client(), topics.first().copied())?;
+    let described = admin::describe_topics(client.client(), broker, &topics, false, TIMEOUT);
     let described = described.map_err(KafkaError::MetadataFetch)?.into_iter();
     Ok(described
         .filter_map(|(name, topic)| Some((name, topic.ok()?.id)))
@@ -48,16 +50,20 @@ pub fn topic_ids<C: ConsumerContext>(
 }
 
 /// Needs DescribeConfigs on the topic.
+pub fn topic_settings<C: ClientContext>(
+    client: &Client<C>,
+    topic: &str,
+) -> KafkaResult<BTreeMap<String, String>> {
+    let broker = live_broker(client, Some(topic))?;
+    admin::describe_config(client, broker, admin::Resource::Topic(topic), TIMEOUT)
+        .map_err(KafkaError::AdminOp)
+}
+
 pub fn retention<C: ConsumerContext>(
     client: &BaseConsumer<C>,
     topic: &str,
 ) -> KafkaResult<Retention> {
-    let (broker, topic) = (
-        live_broker(client, Some(topic))?,
-        admin::Resource::Topic(topic),
-    );
-    let settings =
-        admin::describe_config(client, broker, topic, TIMEOUT).map_err(KafkaError::AdminOp)?;
+    let settings = topic_settings(client.client(), topic)?;
     let deletes = (settings.get("cleanup.policy")).is_none_or(|policy| policy.contains("delete"));
     // -1 stands for no limit.
     let limit = |name| settings.get(name)?.parse::<u64>().ok().filter(|_| deletes);
@@ -69,8 +75,8 @@ pub fn retention<C: ConsumerContext>(
 
 /// A broker to send an admin request to. By default librdkafka would wait for the controller,
 /// which may be down or not be named. Naming a topic keeps the question small.
-pub(super) fn live_broker<C: ConsumerContext>(
-    client: &BaseConsumer<C>,
+pub(super) fn live_broker<C: ClientContext>(
+    client: &Client<C>,
     topic: Option<&str>,
 ) -> KafkaResult<i32> {
     let metadata = client.fetch_metadata(topic, TIMEOUT)?;

@@ -1,7 +1,7 @@
 //! Tells the log, the metrics and the probes what happens to the member.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rdkafka::error::RDKafkaErrorCode;
 
@@ -10,19 +10,15 @@ use crate::engine::Commit;
 use crate::group::{Notice, State};
 use crate::hub::Hub;
 use crate::kafka::client::{is_rebalance, snake_case};
-use crate::metrics::{Metrics, UNLABELLED};
+use crate::metrics::Metrics;
+use crate::plumbing::Throttle;
 use crate::record::PartitionId;
-use crate::throttle::Throttle;
-
-/// A trouble that persists is logged again after this long.
-const REPORT_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Reporter {
     config: Arc<Config>,
     hub: Arc<Hub>,
     metrics: Arc<Metrics>,
-    last_trouble: Option<(String, Instant)>,
-    delay_log: Throttle,
+    log: Throttle,
     /// From a join to the loss of the seat. A trouble outside that is the reason for being out.
     is_in_group: bool,
     /// The commit in flight: when it was sent, and whether it only renews what the broker holds.
@@ -35,8 +31,7 @@ impl Reporter {
             config,
             hub,
             metrics,
-            last_trouble: None,
-            delay_log: Throttle::new(),
+            log: Throttle::default(),
             is_in_group: false,
             commit: None,
         }
@@ -63,8 +58,7 @@ impl Reporter {
             )),
             Notice::Assigned(partitions) => {
                 count("assign");
-                let assigned = metrics.partitions_assigned_total.with_label_values(UNLABELLED);
-                assigned.inc_by(partitions.len() as u64);
+                metrics.partitions_assigned_total.inc_by(partitions.len() as u64);
                 tracing::info!(partitions = names(&partitions), "partitions assigned");
                 self.set_state(State::Running, None);
             }
@@ -81,8 +75,7 @@ impl Reporter {
                 }
                 if is_revoke {
                     count("revoke");
-                    let revoked = metrics.partitions_revoked_total.with_label_values(UNLABELLED);
-                    revoked.inc_by(partitions.len() as u64);
+                    metrics.partitions_revoked_total.inc_by(partitions.len() as u64);
                     tracing::info!(partitions = names(&partitions), "partitions revoked");
                 }
             }
@@ -106,8 +99,7 @@ impl Reporter {
                 metrics.count_reset(&partition);
             }
             Notice::Answered(took) => {
-                let duration = metrics.rebalance_duration_seconds.with_label_values(UNLABELLED);
-                duration.observe(took.as_secs_f64());
+                metrics.rebalance_duration_seconds.observe(took.as_secs_f64());
             }
             Notice::StaleSeat => tracing::info!(
                 "the topics or their partitions have changed; leaving and rejoining so that they are assigned"
@@ -123,7 +115,7 @@ impl Reporter {
                     "another process holds the instance id {instance_id}: an old pod of this name, or two pods with one member.instance_id. Waiting for it to go"
                 );
                 if is_new {
-                    metrics.member_fenced_total.with_label_values(UNLABELLED).inc();
+                    metrics.member_fenced_total.inc();
                     tracing::error!(instance_id, cause, "fenced");
                 }
                 self.set_state(State::Fenced, Some(&cause));
@@ -164,13 +156,12 @@ impl Reporter {
     }
 
     pub fn brokers_connected(&self, count: usize) {
-        let gauge = self.metrics.brokers_connected.with_label_values(UNLABELLED);
-        gauge.set(count as f64);
+        self.metrics.brokers_connected.set(count as f64);
     }
 
     pub fn commit_sent(&mut self, parts: &[Commit]) {
         if let Some(part) = parts.iter().find(|part| part.may_lose_delays)
-            && self.delay_log.allows()
+            && self.log.allows_about("delays")
         {
             tracing::warn!(partition = %part.partition, "the commit has no room for every retry delay, so after a restart or a move some records would come early; set commit.overflow_topic");
         }
@@ -182,17 +173,11 @@ impl Reporter {
         let Some((sent_at, is_renewal)) = self.commit.take() else {
             return;
         };
-        let duration = self
-            .metrics
+        self.metrics
             .commit_duration_seconds
-            .with_label_values(UNLABELLED);
-        duration.observe(sent_at.elapsed().as_secs_f64());
+            .observe(sent_at.elapsed().as_secs_f64());
         match result {
-            Ok(()) => self
-                .metrics
-                .commits_total
-                .with_label_values(UNLABELLED)
-                .inc(),
+            Ok(()) => self.metrics.commits_total.inc(),
             // It had nothing new to store, and merely met a rebalance.
             Err(code) if is_renewal && is_rebalance(code) => {}
             Err(code) => {
@@ -217,12 +202,7 @@ impl Reporter {
         if !self.is_in_group && state != State::Fenced {
             self.hub.set_state(state, Some(trouble.into()));
         }
-        let is_news = (self.last_trouble.as_ref())
-            .is_none_or(|(last, at)| last != trouble || at.elapsed() >= REPORT_PERIOD);
-        if is_news {
-            self.last_trouble = Some((trouble.into(), Instant::now()));
-        }
-        is_news
+        self.log.allows_about(trouble)
     }
 
     fn count_commit_failure(&self, reason: &str) {

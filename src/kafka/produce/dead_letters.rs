@@ -2,37 +2,36 @@
 
 use std::sync::Arc;
 
-use super::producer::{Outgoing, Producer};
+use super::client::{Clients, Outgoing};
 use crate::config::Config;
 use crate::engine::{Letter, Reason};
 use crate::kafka::security::Security;
-use crate::metrics::{Metrics, UNLABELLED};
+use crate::metrics::Metrics;
+use crate::plumbing::Throttle;
 use crate::record::{Header, Record};
 use crate::subscription::check_name;
-use crate::throttle::Throttle;
 
-/// One record a batch, so that one that is too large fails alone. Compressed, since it may have
-/// fitted its own topic only that way.
-const TUNING: &[(&str, &str)] = &[("batch.num.messages", "1"), ("compression.type", "zstd")];
+/// A record may have fitted its own topic only compressed.
+const TUNING: &[(&str, &str)] = &[("compression.type", "zstd")];
 
 pub struct DeadLetters {
     config: Arc<Config>,
     metrics: Arc<Metrics>,
     /// Apart from the app's, whose queue may be full.
-    producer: Producer,
+    producer: Clients,
     success_log: Throttle,
     failure_log: Throttle,
 }
 
 impl DeadLetters {
     pub fn new(config: Arc<Config>, metrics: Arc<Metrics>, security: Arc<Security>) -> Self {
-        let producer = Producer::new(security, TUNING);
+        let producer = Clients::new(security, TUNING);
         Self {
             config,
             metrics,
             producer,
-            success_log: Throttle::new(),
-            failure_log: Throttle::new(),
+            success_log: Throttle::default(),
+            failure_log: Throttle::default(),
         }
     }
 
@@ -47,10 +46,7 @@ impl DeadLetters {
             .await
             .map_err(|cause| format!("cannot write to {topic}: {cause}"));
         if written.is_err() {
-            self.metrics
-                .dead_letter_failures_total
-                .with_label_values(UNLABELLED)
-                .inc();
+            self.metrics.dead_letter_failures_total.inc();
         }
         let (partition, offset) = (&letter.partition, letter.offset);
         match &written {
@@ -76,33 +72,42 @@ impl DeadLetters {
                     .into(),
             );
         }
-        let added = [
-            ("pillion.topic", letter.partition.topic.to_string()),
-            ("pillion.partition", letter.partition.number.to_string()),
-            ("pillion.offset", letter.offset.to_string()),
-            ("pillion.group", self.config.kafka.group.clone()),
-            ("pillion.attempts", letter.attempts.to_string()),
-            ("pillion.reason", letter.reason.to_string()),
-        ];
-        let added = added.iter().map(|(name, value)| Header {
-            name: name.as_bytes(),
-            value: Some(value.as_bytes()),
-        });
         let parts = letter.record.parts();
+        let earlier = |name: &str| {
+            let header = parts.headers.clone().find(|it| it.name == name.as_bytes());
+            Some(str::from_utf8(header?.value?).ok()?.to_owned())
+        };
+        // A record that has been dead-lettered before keeps its first origin.
+        let is_again = earlier("pillion.topic").is_some();
+        let origin = |name, own: String| (name, if is_again { earlier(name) } else { Some(own) });
+        let ours = [
+            origin("pillion.topic", letter.partition.topic.to_string()),
+            origin("pillion.partition", letter.partition.number.to_string()),
+            origin("pillion.offset", letter.offset.to_string()),
+            origin("pillion.timestamp", parts.timestamp.to_string()),
+            ("pillion.group", Some(self.config.kafka.group.clone())),
+            ("pillion.attempts", Some(letter.attempts.to_string())),
+            ("pillion.reason", Some(letter.reason.to_string())),
+        ];
+        let is_ours = |header: &Header<'_>| ours.iter().any(|it| it.0.as_bytes() == header.name);
+        let added = ours.iter().filter_map(|(name, value)| {
+            let (name, value) = (name.as_bytes(), Some(value.as_ref()?.as_bytes()));
+            Some(Header { name, value })
+        });
         // Stamped now: under its own timestamp, retention could remove an old record at once.
         let record = Record::pack(
             &mut Vec::new(),
             0,
             parts.key,
             parts.value,
-            parts.headers.chain(added),
+            parts.headers.clone().filter(|it| !is_ours(it)).chain(added),
         );
         let outgoing = [Outgoing {
             topic,
             partition: None,
             record,
         }];
-        let results = self.producer.send_patiently(&outgoing).await?;
+        let results = self.producer.send_singly(&outgoing).await?;
         results[0].map(drop).map_err(|failure| failure.to_string())
     }
 }

@@ -1,42 +1,26 @@
-//! An idempotent `acks=all` producer with a bounded queue, made on first use.
+//! Writing the app's records so that each fails only for its own fault, and in its key's order.
 
-use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{Message, OwnedHeaders};
-use rdkafka::producer::{
-    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
-};
-use rdkafka::{ClientConfig, ClientContext};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use rdkafka::producer::Producer as _;
+use tokio::time::timeout_at;
 
-use crate::hub::lock;
-use crate::kafka::client::{self, Plain, code_of, snake_case};
-use crate::kafka::ffi::headers::add_header;
+use super::client::{Clients, Failure, Outgoing, Placed};
+use super::limits::{Batching, KnownLimits, Limits};
+use crate::kafka::lookup::topic_settings;
 use crate::kafka::security::Security;
-use crate::record::Record;
+use crate::plumbing::Throttle;
 
-const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
-const QUEUE_BYTES: usize = 16 << 20;
-/// What librdkafka keeps for each queued record.
-const QUEUED_RECORD_BYTES: usize = 256;
+/// A write goes ahead without the topic's limits after this long.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Producer {
-    security: Arc<Security>,
-    tuning: &'static [(&'static str, &'static str)],
-    /// With the generation of the credentials that it was made with.
-    native: Mutex<Option<(u64, Arc<ThreadedProducer<Reports>>)>>,
-    queue: Arc<Semaphore>,
-}
-
-pub struct Outgoing<'a> {
-    pub topic: &'a str,
-    pub partition: Option<i32>,
-    /// A timestamp of 0 means now.
-    pub record: Record,
+    clients: Clients,
+    limits: KnownLimits,
+    log: Throttle,
 }
 
 /// Nothing was sent.
@@ -45,202 +29,124 @@ pub enum SendError {
     NoProducer(String),
 }
 
-/// The broker did not confirm a record.
-#[derive(Clone, Copy)]
-pub struct Failure(pub(super) RDKafkaErrorCode);
-
-/// A record's partition and offset.
-type Placed = Result<(i32, i64), Failure>;
-
 impl Producer {
-    pub fn for_app(security: Arc<Security>) -> Self {
-        Self::new(security, &[])
-    }
-
-    pub(super) fn new(security: Arc<Security>, tuning: &'static [(&str, &str)]) -> Self {
+    pub fn new(security: Arc<Security>) -> Self {
         Self {
-            security,
-            tuning,
-            native: Mutex::new(None),
-            queue: Arc::new(Semaphore::new(QUEUE_BYTES)),
+            clients: Clients::new(security, &[]),
+            limits: KnownLimits::default(),
+            log: Throttle::default(),
         }
     }
 
     /// Queues all of the records or none, and waits for the broker's word on each.
     pub async fn send(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, SendError> {
-        let room = self.queue.clone().try_acquire_many_owned(room_for(records));
-        let room = room.map_err(|_| SendError::QueueFull)?;
-        self.send_in(room, records)
-            .await
-            .map_err(SendError::NoProducer)
-    }
+        let room = self
+            .clients
+            .try_reserve(records)
+            .ok_or(SendError::QueueFull)?;
+        let batched = self.batched(records).await;
+        let results = self.clients.send_in(room.clone(), &batched).await;
+        let mut results = results.map_err(SendError::NoProducer)?;
 
-    /// Waits for room in the queue. The error is why there is no producer.
-    pub(super) async fn send_patiently(
-        &self,
-        records: &[Outgoing<'_>],
-    ) -> Result<Vec<Placed>, String> {
-        let room = self.queue.clone().acquire_many_owned(room_for(records));
-        self.send_in(room.await.expect("never closed"), records)
-            .await
-    }
-
-    async fn send_in(
-        &self,
-        room: OwnedSemaphorePermit,
-        records: &[Outgoing<'_>],
-    ) -> Result<Vec<Placed>, String> {
-        let native = self.native()?;
-
-        let (report, reported) = oneshot::channel();
-        let results = vec![Err(Failure(RDKafkaErrorCode::PurgeQueue)); records.len()];
-        let call = Arc::new(Call {
-            results: Mutex::new(results),
-            report: Some(report),
-            _room: room,
-        });
-        for (index, outgoing) in records.iter().enumerate() {
-            let parts = outgoing.record.parts();
-            let mut record =
-                BaseRecord::with_opaque_to(outgoing.topic, Box::new((call.clone(), index)));
-            (record.key, record.payload, record.partition) =
-                (parts.key, parts.value, outgoing.partition);
-            record.timestamp = Some(parts.timestamp);
-            let mut headers = parts.headers.peekable();
-            record.headers = headers
-                .peek()
-                .is_some()
-                .then(|| headers.fold(OwnedHeaders::new(), add_header));
-            if let Err((error, _)) = native.send(record) {
-                lock(&call.results)[index] = Err(Failure(code_of(&error)));
+        let suspects = take_suspects(&batched, &mut results);
+        let alone = suspects
+            .iter()
+            .map(|&it| (&records[it], Batching::OneRecord));
+        let again = self.clients.send_in(room, &Vec::from_iter(alone)).await;
+        let mut mixed = BTreeSet::new();
+        for (index, result) in suspects.into_iter().zip(again.unwrap_or_default()) {
+            mixed.extend(result.is_ok().then_some(records[index].topic));
+            results[index] = result;
+        }
+        let overtaken = records
+            .iter()
+            .zip(&results)
+            .filter(|(_, it)| **it == Err(Failure::Overtaken));
+        mixed.extend(overtaken.map(|(record, _)| record.topic));
+        for topic in mixed {
+            self.limits.distrust(topic);
+            if self.log.allows() {
+                tracing::warn!(
+                    topic,
+                    "a topic refused good records along with a bad one, so records go to it singly for a while; grant DescribeConfigs on it"
+                );
             }
         }
-        drop(call);
-        Ok(reported.await.expect("a call reports when it is dropped"))
+        Ok(results)
     }
 
-    /// The producer, made anew after a fatal error or a change of certificates.
-    fn native(&self) -> Result<Arc<ThreadedProducer<Reports>>, String> {
-        let generation = self.security.generation();
-        let mut current = lock(&self.native);
-        if let Some((made_with, native)) = &*current
-            && *made_with == generation
-            && native.client().fatal_error().is_none()
-        {
-            return Ok(native.clone());
-        }
-        let settings = self.security.complete(settings(self.tuning));
-        let native = Arc::new(settings.create_with_context(Reports::default()).map_err(
-            |error| {
-                format!(
-                    "cannot make the producer: {}",
-                    client::describe_refusal(error)
-                )
-            },
-        )?);
-        self.security.enrol(&native);
-        if let Some((_, old)) = current.replace((generation, Arc::clone(&native))) {
-            std::thread::spawn(move || old.flush(DELIVERY_TIMEOUT));
-        }
-        Ok(native)
-    }
-}
-
-/// For a producer that reports every record as confirmed or failed within its timeout.
-fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
-    let mut settings = ClientConfig::new();
-    settings
-        .set("enable.idempotence", "true")
-        .set("acks", "all")
-        .set(
-            "delivery.timeout.ms",
-            DELIVERY_TIMEOUT.as_millis().to_string(),
-        )
-        .set("partitioner", "murmur2_random")
-        // How large a record may be is the broker's to say.
-        .set("message.max.bytes", "1000000000")
-        // Our own bound comes first.
-        .set("queue.buffering.max.messages", "0")
-        .set("topic.metadata.propagation.max.ms", "2000")
-        .set("linger.ms", "0");
-    for &(name, value) in tuning {
-        settings.set(name, value);
-    }
-    settings
-}
-
-/// What is larger than the whole queue goes alone.
-fn room_for(records: &[Outgoing<'_>]) -> u32 {
-    let sizes = records
-        .iter()
-        .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES);
-    sizes.sum::<usize>().min(QUEUE_BYTES) as u32
-}
-
-impl Failure {
-    pub fn code(self) -> String {
-        snake_case(self.0)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self.0 {
-            RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition => {
-                "the topic does not exist; create it"
+    async fn batched<'a>(&self, records: &'a [Outgoing<'a>]) -> Vec<(&'a Outgoing<'a>, Batching)> {
+        let (mut known, mut batched) = (HashMap::new(), Vec::with_capacity(records.len()));
+        let (now_ms, unknown) = (jiff::Timestamp::now().as_millisecond(), Limits::default());
+        let until = tokio::time::Instant::now() + LOOKUP_TIMEOUT;
+        for same_topic in records.chunk_by(|a, b| a.topic == b.topic) {
+            let topic = same_topic[0].topic;
+            if !known.contains_key(topic) {
+                let lookup = self.limits.of(topic);
+                let _ = timeout_at(until, lookup.get_or_try_init(|| self.look_up(topic))).await;
+                known.insert(topic, lookup.get().cloned());
             }
-            RDKafkaErrorCode::UnknownPartition => "the topic has no such partition",
-            RDKafkaErrorCode::MessageSizeTooLarge => {
-                "the record, with its headers, is too large for the topic; raise the topic's max.message.bytes"
+            let limits = known[topic].as_ref().unwrap_or(&unknown);
+            batched.extend(
+                same_topic
+                    .iter()
+                    .map(|it| (it, limits.batching(&it.record, now_ms))),
+            );
+        }
+        // Two producers keep no order between them, and the topic may take the record after all.
+        let alone = batched.iter().filter(|it| it.1 == Batching::OneRecord);
+        let lanes = HashSet::<_>::from_iter(alone.filter_map(|it| lane_of(it.0)));
+        for (outgoing, batching) in batched.iter_mut().filter(|_| !lanes.is_empty()) {
+            if lane_of(outgoing).is_some_and(|lane| lanes.contains(&lane)) {
+                *batching = Batching::OneRecord;
             }
-            RDKafkaErrorCode::TopicAuthorizationFailed => "this client may not write to the topic; grant it Write",
-            RDKafkaErrorCode::MessageTimedOut => "the broker did not confirm it in time, and may yet have stored it",
-            other => return other.fmt(f),
-        })
+        }
+        batched
     }
-}
 
-/// One `send`. Each queued record holds it, so it is dropped when the last has its result. It keeps
-/// its room in the queue until then, even if the caller has hung up.
-struct Call {
-    results: Mutex<Vec<Placed>>,
-    report: Option<oneshot::Sender<Vec<Placed>>>,
-    _room: OwnedSemaphorePermit,
-}
-
-impl Drop for Call {
-    fn drop(&mut self) {
-        if let Some(report) = self.report.take() {
-            let _ = report.send(std::mem::take(&mut lock(&self.results)));
+    /// An error is not remembered, so the next call asks again.
+    async fn look_up(&self, topic: &str) -> Result<Limits, ()> {
+        use RDKafkaErrorCode::{TopicAuthorizationFailed, UnsupportedFeature};
+        let (native, topic) = (
+            self.clients.native(Batching::default()).map_err(drop)?,
+            topic.to_owned(),
+        );
+        let settings = tokio::task::spawn_blocking(move || topic_settings(native.client(), &topic));
+        match settings.await.map_err(drop)? {
+            Ok(settings) => Ok(Limits::of(&settings)),
+            Err(KafkaError::AdminOp(TopicAuthorizationFailed | UnsupportedFeature)) => {
+                Ok(Limits::default())
+            }
+            Err(_) => Err(()),
         }
     }
 }
 
-#[derive(Default)]
-struct Reports(Plain);
-
-impl ClientContext for Reports {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        warn(self.0.note_log(level, facility, message));
-    }
-
-    fn error(&self, _: KafkaError, cause: &str) {
-        tracing::debug!(cause, "producer error");
-        warn(self.0.note_error(cause).ok().flatten());
-    }
+/// Records with the same one keep their order.
+fn lane_of<'a>(outgoing: &'a Outgoing<'_>) -> Option<(&'a str, &'a [u8])> {
+    Some((outgoing.topic, outgoing.record.parts().key?))
 }
 
-fn warn(cause: Option<String>) {
-    cause.inspect(|cause| tracing::warn!(cause, "a producer cannot connect"));
-}
-
-impl ProducerContext for Reports {
-    type DeliveryOpaque = Box<(Arc<Call>, usize)>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, place: Self::DeliveryOpaque) {
-        lock(&place.0.results)[place.1] = match result {
-            Ok(message) => Ok((message.partition(), message.offset())),
-            Err((error, _)) => Err(Failure(code_of(error))),
-        };
+/// The records that may have been refused for another's fault. One whose key has a later record
+/// that was stored cannot be sent again, and is marked instead.
+fn take_suspects(records: &[(&Outgoing<'_>, Batching)], results: &mut [Placed]) -> Vec<usize> {
+    let is_suspect = |result: &Placed| result.is_err_and(Failure::may_be_anothers);
+    let Some(first) = results.iter().position(is_suspect) else {
+        return Vec::new();
+    };
+    let (mut stored_later, mut suspects) = (HashSet::new(), Vec::new());
+    for (index, &(outgoing, batching)) in records.iter().enumerate().skip(first).rev() {
+        let lane = lane_of(outgoing);
+        let was_alone = batching.is_filled_by(&outgoing.record);
+        match &mut results[index] {
+            Ok(_) => stored_later.extend(lane),
+            result if was_alone || !is_suspect(result) => {}
+            result if lane.is_some_and(|it| stored_later.contains(&it)) => {
+                *result = Err(Failure::Overtaken)
+            }
+            _ => suspects.push(index),
+        }
     }
+    suspects.reverse();
+    suspects
 }

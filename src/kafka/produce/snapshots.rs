@@ -2,22 +2,19 @@
 
 use std::sync::Arc;
 
-use super::producer::{Outgoing, Producer};
+use super::client::{Clients, Outgoing};
 use crate::config::Config;
 use crate::engine::{OverflowWrite, Reason};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
+use crate::plumbing::Throttle;
 use crate::record::Record;
-use crate::throttle::Throttle;
-
-/// Two parts together would pass a topic's default limit on a batch.
-const TUNING: &[(&str, &str)] = &[("batch.num.messages", "1")];
 
 pub struct Snapshots {
     config: Arc<Config>,
     metrics: Arc<Metrics>,
     /// Apart from the others, since commits wait for it.
-    producer: Producer,
+    producer: Clients,
     failure_log: Throttle,
 }
 
@@ -26,8 +23,8 @@ impl Snapshots {
         Self {
             config,
             metrics,
-            producer: Producer::new(security, TUNING),
-            failure_log: Throttle::new(),
+            producer: Clients::new(security, &[]),
+            failure_log: Throttle::default(),
         }
     }
 
@@ -55,7 +52,7 @@ impl Snapshots {
                 record: Record::pack(&mut Vec::new(), 0, Some(key.as_bytes()), Some(value), []),
             }
         });
-        let results = (self.producer.send_patiently(&Vec::from_iter(outgoing))).await?;
+        let results = (self.producer.send_singly(&Vec::from_iter(outgoing))).await?;
         let placed: Result<Vec<_>, _> = results.into_iter().collect();
         placed.map_err(|failure| failure.to_string())
     }

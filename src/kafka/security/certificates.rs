@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 use super::{Security, trial};
 use crate::config::Tls;
 use crate::hub::lock;
-use crate::secret;
+use crate::plumbing::secret;
 
 /// Files that failed are tried again after this long: the brokers may have come to trust them.
 const RETRY_DELAY: Duration = Duration::from_secs(15);

@@ -14,7 +14,7 @@ use super::oauth::{Renewal, Token};
 use crate::config::{Config, Sasl};
 use crate::hub::lock;
 use crate::kafka::ffi;
-use crate::secret;
+use crate::plumbing::secret::SecretFile;
 
 pub enum Login {
     Password(SecretString),
@@ -93,21 +93,21 @@ impl Logins {
         });
         if let Some(password) = &sasl.password {
             logins.put_in_force(Login::Password(password.clone()));
-        } else if let Some(file) = sasl.password_file.clone() {
-            let mut last = secret::read(&file).context("cannot read kafka.sasl.password_file")?;
+        } else if let Some(file) = SecretFile::open_if_set(&sasl.password_file)
+            .context("cannot read kafka.sasl.password_file")?
+        {
+            let mut last = file.current();
             logins.put_in_force(Login::Password(last.clone()));
             keep_looking("password", &logins, move |logins| {
-                // An unreadable file is one in the middle of its rotation.
-                if let Ok(password) = secret::read(&file)
-                    && password.expose_secret() != last.expose_secret()
-                {
+                let password = file.current();
+                if password.expose_secret() != last.expose_secret() {
                     last = password;
                     logins.put_in_force(Login::Password(last.clone()));
                     tracing::info!("the password has changed; using the new one");
                 }
             })?;
         } else {
-            let mut renewal = Renewal::default();
+            let mut renewal = Renewal::new(sasl)?;
             keep_looking("token", &logins, move |logins| {
                 match renewal.look(&logins.config.kafka.sasl) {
                     Some(Ok(token)) => logins.put_in_force(Login::Token(token)),

@@ -2,23 +2,23 @@
 //! token, a secret, the endpoint's URL or its reply.
 
 use std::io::Read;
-use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use reqwest::blocking::Client;
-use reqwest::{Certificate, StatusCode, redirect};
+use reqwest::StatusCode;
+use reqwest::blocking::ClientBuilder;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use crate::config::Sasl;
-use crate::secret;
+use crate::plumbing::secret::SecretFile;
+use crate::plumbing::{Backoff, http};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 const REPLY_BYTES_MAX: u64 = 256 << 10;
-const RETRY_MAX_DELAY: Duration = Duration::from_secs(16);
+const RETRIES: Backoff = Backoff::millis(1_000, 16_000);
 /// For a token that does not say when it expires.
 const ASSUMED_LIFE: Duration = Duration::from_secs(300);
 const LIFE_MAX: Duration = Duration::from_secs(24 * 3600);
@@ -70,82 +70,87 @@ impl Token {
 }
 
 /// Decides when a token is due.
-#[derive(Default)]
 pub struct Renewal {
-    /// What the token file or the client secret's file held at the last try.
-    last_read: Option<SecretString>,
-    due_at: Option<Instant>,
+    /// The token's, or the client secret's.
+    file: SecretFile,
+    /// What it held at the last try, and when the next is due.
+    last_try: Option<(SecretString, Instant)>,
     failures: u32,
+    /// RFC 6749 wants the client's id and secret form-encoded, and some endpoints do not decode them.
+    is_sent_raw: bool,
 }
 
 impl Renewal {
+    pub fn new(sasl: &Sasl) -> anyhow::Result<Self> {
+        let file = sasl.token_file.clone().or(sasl.client_secret_file.clone());
+        let file = SecretFile::open_if_set(&file).ok().flatten();
+        Ok(Self {
+            file: file.context("cannot read kafka.sasl.token_file or client_secret_file")?,
+            last_try: None,
+            failures: 0,
+            is_sent_raw: false,
+        })
+    }
+
     /// A token, or why there is none, if the last is half spent or the file has changed.
     pub fn look(&mut self, sasl: &Sasl) -> Option<Result<Token, String>> {
-        let (key, file) = match &sasl.token_file {
-            Some(file) => ("token_file", file),
-            None => ("client_secret_file", sasl.client_secret_file.as_ref()?),
-        };
-        let read = secret::read(file).with_context(|| format!("cannot read kafka.sasl.{key}"));
-        let last_read = self.last_read.as_ref().map(ExposeSecret::expose_secret);
-        let has_changed = read
-            .as_ref()
-            .is_ok_and(|text| Some(text.expose_secret()) != last_read);
-        if !has_changed && self.due_at.is_some_and(|at| Instant::now() < at) {
+        let secret = self.file.current();
+        let text = secret.expose_secret();
+        let is_fresh =
+            |(last, due): &(SecretString, _)| last.expose_secret() == text && Instant::now() < *due;
+        if self.last_try.as_ref().is_some_and(is_fresh) {
             return None;
         }
-        let token = read.and_then(|text| {
-            let text = self.last_read.insert(text).expose_secret();
-            match &sasl.token_url {
-                Some(url) => request(sasl, url, text),
-                None => Token::new(text.trim(), None).context("kafka.sasl.token_file"),
-            }
-        });
-        let delay = match &token {
-            Ok(token) => {
-                self.failures = 0;
-                token.life_left() / 2
-            }
-            Err(_) => {
-                self.failures += 1;
-                RETRY_MAX_DELAY.min(Duration::from_millis(500) * (1 << self.failures.min(8)))
-            }
+        let token = match &sasl.token_url {
+            Some(url) => self.request(sasl, url, text),
+            None => Token::new(text.trim(), None).context("kafka.sasl.token_file"),
         };
-        self.due_at = Some(Instant::now() + delay);
+        self.failures = if token.is_ok() { 0 } else { self.failures + 1 };
+        let delay = (token.as_ref()).map_or(RETRIES.after(self.failures), |it| it.life_left() / 2);
+        self.last_try = Some((secret, Instant::now() + delay));
         Some(token.map_err(|error| format!("{error:#}")))
+    }
+
+    fn request(&mut self, sasl: &Sasl, url: &str, client_secret: &str) -> anyhow::Result<Token> {
+        let raw = [sasl.client_id.as_deref().unwrap_or_default(), client_secret].map(String::from);
+        let encoded = raw
+            .each_ref()
+            .map(|it| form_urlencoded::byte_serialize(it.as_bytes()).collect());
+        let ask = |is_raw| post(sasl, url, if is_raw { &raw } else { &encoded });
+        let (status, body) = ask(self.is_sent_raw)?;
+        if matches!(status.as_u16(), 400 | 401 | 403) && raw != encoded {
+            let (status, body) = ask(!self.is_sent_raw)?;
+            self.is_sent_raw ^= status.is_success();
+            return token_in(status, &body);
+        }
+        token_in(status, &body)
     }
 }
 
-fn request(sasl: &Sasl, url: &str, client_secret: &str) -> anyhow::Result<Token> {
+fn post(
+    sasl: &Sasl,
+    url: &str,
+    [id, secret]: &[String; 2],
+) -> anyhow::Result<(StatusCode, Vec<u8>)> {
     let mut form = vec![("grant_type", "client_credentials")];
     form.extend(sasl.scope.as_deref().map(|scope| ("scope", scope)));
-    let client_id = sasl.client_id.as_deref().unwrap_or_default();
-    let http = http_client(sasl.token_ca_file.as_deref())?;
-    let request = http.post(url).basic_auth(client_id, Some(client_secret));
+    let client = http::client(
+        "kafka.sasl.token_ca_file",
+        sasl.token_ca_file.as_deref(),
+        REQUEST_TIMEOUT,
+    )?;
+    let client = ClientBuilder::from(client)
+        .timeout(REQUEST_TIMEOUT)
+        .build()?;
+    let request = client.post(url).basic_auth(id, Some(secret));
     let reply = request.form(&form).send().map_err(|error| {
         let error = anyhow!(error.without_url());
         anyhow!("cannot reach kafka.sasl.token_url: {}", error.root_cause())
     })?;
-    let status = reply.status();
-    let mut body = Vec::new();
+    let (status, mut body) = (reply.status(), Vec::new());
     let read = reply.take(REPLY_BYTES_MAX).read_to_end(&mut body);
     read.map_err(|_| anyhow!("the token endpoint's reply broke off"))?;
-    token_in(status, &body)
-}
-
-fn http_client(ca_file: Option<&Path>) -> anyhow::Result<Client> {
-    let mut http = Client::builder()
-        .redirect(redirect::Policy::none())
-        .timeout(REQUEST_TIMEOUT);
-    if let Some(file) = ca_file {
-        let pem = std::fs::read(file).context("cannot read kafka.sasl.token_ca_file")?;
-        let authorities = Certificate::from_pem_bundle(&pem).unwrap_or_default();
-        ensure!(
-            !authorities.is_empty(),
-            "kafka.sasl.token_ca_file holds no PEM certificate"
-        );
-        http = http.tls_certs_only(authorities);
-    }
-    Ok(http.build()?)
+    Ok((status, body))
 }
 
 fn token_in(status: StatusCode, body: &[u8]) -> anyhow::Result<Token> {

@@ -42,7 +42,7 @@ impl App {
         self
     }
 
-    pub fn acked(&self) -> usize {
+    pub fn acks(&self) -> usize {
         self.ledger.tally(self.run).delivered
     }
 
@@ -56,7 +56,7 @@ impl App {
 
     /// Works until it has acked `count` records in all.
     pub fn work_up_to(&self, count: usize, sidecar: &Api, refuse: impl Refuse) {
-        self.work_until(sidecar, refuse, || self.acked() >= count);
+        self.work_until(sidecar, refuse, || self.acks() >= count);
     }
 
     /// Works until `is_done`, or until the sidecar stops. Every batch that it takes is answered.

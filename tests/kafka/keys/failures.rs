@@ -121,7 +121,7 @@ fn the_good_rows_of_a_batch_that_is_nacked_whole_land_without_backing_off() {
             app.accept(&batch.records);
             sidecar.ack(batch.receipt);
         }
-        app.acked() == 4_999
+        app.acks() == 4_999
     });
     group.wait_for_committed(&[3_210]);
 }

@@ -66,7 +66,7 @@ fn each_change_of_ordering_at_a_restart_loses_and_repeats_nothing() {
             fails.then(|| json!({"delay_ms": if is_one_lane { 0 } else { 200 }}))
         };
         app.work_up_to(
-            app.acked() + if is_one_lane { 200 } else { 1_000 },
+            app.acks() + if is_one_lane { 200 } else { 1_000 },
             &sidecar,
             refuse,
         );

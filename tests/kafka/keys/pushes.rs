@@ -39,7 +39,7 @@ impl Scene {
     }
 
     fn wait_until_acked(&self, count: usize) {
-        wait_for_eq("the records taken", count, || self.app.acked());
+        wait_for_eq("the records taken", count, || self.app.acks());
     }
 }
 

@@ -27,13 +27,13 @@ fn restarts(request: Value, records: usize) {
         thread::scope(|scope| {
             let work = scope.spawn(|| app.work_until(&api, nack_at_random, || false));
             wait_until("the app is under way", || {
-                work.is_finished() || app.acked() >= fifth * records / 5
+                work.is_finished() || app.acks() >= fifth * records / 5
             });
             sidecar.stop();
         });
         sidecar.restart();
     }
-    assert!(app.acked() < records, "the restarts came too late");
+    assert!(app.acks() < records, "the restarts came too late");
     app.finish(&sidecar, &group);
     app.ledger.assert_key_order();
 }

@@ -37,7 +37,7 @@ fn a_thousand_wait_while_the_rest_flow_and_status_names_the_overflow_topic_at_th
     assert!(message.contains("commit.overflow_topic"), "{message}");
     let code = [("code", "metadata_full")];
     assert_eq!(sidecar.metric("pillion_partition_limited", &code), 1.0);
-    assert!(app.acked() < 189_000);
+    assert!(app.acks() < 189_000);
     sidecar.wait_for_log("no room for every retry delay");
 
     // The remedy that it names works.
@@ -52,9 +52,7 @@ fn with_an_overflow_topic_100_000_wait_and_a_restart_repeats_none() {
     let (group, overflow) = (backlog(1, 200_000), Kafka::shared().topic(3));
     let settings = patient(&group).set("commit.overflow_topic", &overflow.name);
     let (mut sidecar, app) = (settings.start(), new_app());
-    app.work_until(&sidecar, put_off(2), || {
-        app.acked() + app.nacks() == 200_000
-    });
+    app.work_until(&sidecar, put_off(2), || app.acks() + app.nacks() == 200_000);
     assert_eq!(sidecar.status().partitions[0].backlog, Some(100_000));
 
     sidecar.restart();

@@ -1,6 +1,5 @@
 //! Batches that are far larger unpacked than on the wire.
 
-use std::fs;
 use std::time::Duration;
 
 use rig::{Group, Kafka, Record, Sidecar, Topic, holds_for, wait_for, wait_until};
@@ -84,7 +83,7 @@ fn append_padded(topic: &Topic, partition: i32, total_mb: usize, batch_mb: usize
 fn assert_memory_is_bounded(group: &Group) {
     let sidecar = patient(group).start();
     let is_bounded = |when| {
-        let peak = peak_mb(&sidecar);
+        let peak = sidecar.peak_mb();
         assert!(peak < MEMORY_MAX_MB, "{peak} MB {when}");
         true
     };
@@ -96,13 +95,6 @@ fn assert_memory_is_bounded(group: &Group) {
     });
     consume_all(&sidecar, group);
     is_bounded("once all is consumed");
-}
-
-fn peak_mb(sidecar: &Sidecar) -> usize {
-    let status = fs::read_to_string(format!("/proc/{}/status", sidecar.pid())).unwrap();
-    let (_, rest) = status.split_once("VmHWM:").expect("a peak");
-    let kibibytes: usize = rest.split_whitespace().next().unwrap().parse().unwrap();
-    kibibytes * 1024 / 1_000_000
 }
 
 /// Keeps no value, since there are hundreds of megabytes of them.

@@ -60,11 +60,11 @@ fn a_spare_pod_takes_over_after_a_topic_that_it_started_with_is_deleted() {
         .set("kafka.start_from", "latest")
         .set("member.on_stop", "leave");
     let mut owners = ["app-0", "app-1"].map(|pod| member.clone().pod(pod).start());
-    owners.iter().for_each(|pod| _ = pod.wait_until_owning(1));
+    owners.iter().for_each(|pod| pod.wait_until_owning(1));
     let spare = member.pod("app-2").start();
 
     doomed.delete();
-    owners.iter_mut().for_each(|pod| _ = pod.stop());
+    owners.iter_mut().for_each(|pod| pod.stop());
     steady.produce(steady.numbered(3));
     assert_eq!(spare.take(3)[0].position(), (0, 0));
 }

@@ -34,6 +34,7 @@ pub struct Issuer {
 }
 
 struct State {
+    id: String,
     secret: String,
     life_seconds: i64,
     issued: Vec<String>,
@@ -47,6 +48,7 @@ impl Issuer {
         tls.set_private_key(&identity.key).unwrap();
         let (tls, listener) = (tls.build(), TcpListener::bind("127.0.0.1:0").unwrap());
         let state = Arc::new(Mutex::new(State {
+            id: USER.into(),
             secret: secret.into(),
             life_seconds,
             issued: Vec::new(),
@@ -78,6 +80,12 @@ impl Issuer {
             .set("kafka.sasl.scope", "kafka read")
     }
 
+    /// The user and password of the Basic header that it takes, exactly as they are sent.
+    pub fn set_login(&self, id: &str, secret: &str) {
+        self.state.lock().unwrap().id = id.into();
+        self.set_secret(secret);
+    }
+
     pub fn set_secret(&self, secret: &str) {
         self.state.lock().unwrap().secret = secret.into();
     }
@@ -97,21 +105,21 @@ fn answer(mut stream: BufReader<impl Read + Write>, state: &Mutex<State>) -> io:
     let login = String::from_utf8(login.unwrap()).unwrap();
 
     let mut state = state.lock().unwrap();
-    let (status, body) = if login == format!("{USER}:{}", state.secret) && form == GRANT.as_bytes()
-    {
-        let token = token(state.life_seconds);
-        state.issued.push(token.clone());
-        (
-            200,
-            json!({"access_token": token, "expires_in": state.life_seconds}),
-        )
-    } else {
-        // As careless as an endpoint can be.
-        (
-            401,
-            json!({"error": "invalid_client", "error_description": login}),
-        )
-    };
+    let (status, body) =
+        if login == format!("{}:{}", state.id, state.secret) && form == GRANT.as_bytes() {
+            let token = token(state.life_seconds);
+            state.issued.push(token.clone());
+            (
+                200,
+                json!({"access_token": token, "expires_in": state.life_seconds}),
+            )
+        } else {
+            // As careless as an endpoint can be.
+            (
+                401,
+                json!({"error": "invalid_client", "error_description": login}),
+            )
+        };
     let (body, stream) = (body.to_string(), stream.get_mut());
     write!(
         stream,

@@ -120,6 +120,18 @@ fn oauth_works_with_client_credentials_and_one_token_serves_every_client() {
 }
 
 #[test]
+fn client_credentials_are_form_encoded_or_else_raw_for_an_issuer_that_does_not_decode() {
+    for (id, secret) in [("urn%3Ashop", "a%2Bb%2541"), ("urn:shop", "a+b%41")] {
+        let issuer = Issuer::start("", 600);
+        issuer.set_login(id, secret);
+        let settings = issuer.client(BROKER.oauth(&BROKER.group(), "SASL"));
+        let settings = settings.set("kafka.sasl.client_secret_file", BROKER.file("a+b%41"));
+        let _sidecar = settings.set("kafka.sasl.client_id", "urn:shop").start();
+        assert_eq!(issuer.issued().len(), 1);
+    }
+}
+
+#[test]
 fn a_wrong_password_is_named_and_keeps_the_pod_unready_until_it_is_corrected() {
     let (group, file) = (BROKER.group(), BROKER.file("wrong"));
     let settings = BROKER.sasl(&group, "SCRAM-SHA-512", USER, "replaced below");

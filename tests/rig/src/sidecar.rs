@@ -124,6 +124,13 @@ impl Sidecar {
         self.process.id()
     }
 
+    pub fn peak_mb(&self) -> usize {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        let (_, rest) = status.split_once("VmHWM:").expect("a peak");
+        let kibibytes: usize = rest.split_whitespace().next().unwrap().parse().unwrap();
+        kibibytes * 1024 / 1_000_000
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.signal(signal);
     }

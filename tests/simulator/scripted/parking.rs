@@ -2,6 +2,8 @@
 
 use pillion::engine::{Obstacle, ObstacleKind};
 
+use pillion::record::SchemaName;
+
 use super::*;
 
 const BUFFER_BYTES: usize = 1 << 20;
@@ -175,21 +177,35 @@ fn a_slow_parked_key_does_not_hold_up_one_that_has_recovered() {
 #[test]
 fn a_lane_waits_for_its_schema_and_no_other_does() {
     let mut settings = SETTINGS;
-    settings.schemas_of = Some(|record| [record.parts().key.map(|key| key[0].into()), None]);
+    settings.schemas_of = Some(|record| {
+        [
+            record.parts().key.map(|key| SchemaName::Id(key[0].into())),
+            None,
+        ]
+    });
     let mut script = Script::with(settings, "abab");
     script.expect(WANT, &[]);
     let asked = Vec::from_iter(std::iter::from_fn(|| script.engine.poll_schema()));
-    assert_eq!(asked, [b'a', b'b'].map(u32::from));
+    assert!(
+        asked
+            .iter()
+            .map(|it| it.name)
+            .eq([b'a', b'b'].map(|id| SchemaName::Id(id.into())))
+    );
     script
         .engine
-        .handle_schema(script.now, asked[0], Err("403".into()));
-    script.engine.handle_schema(script.now, asked[1], Ok(()));
+        .handle_schema(script.now, asked[0].clone(), Err("403".into()));
+    script
+        .engine
+        .handle_schema(script.now, asked[1].clone(), Ok(()));
     script.take(RUNS, &[1, 3]);
     assert_eq!(script.limit(), Some(Limit::SchemaRegistry("403".into())));
 
     script.pass(SECOND);
-    assert_eq!(script.engine.poll_schema(), Some(asked[0]));
-    script.engine.handle_schema(script.now, asked[0], Ok(()));
+    assert_eq!(script.engine.poll_schema(), Some(asked[0].clone()));
+    script
+        .engine
+        .handle_schema(script.now, asked[0].clone(), Ok(()));
     assert_eq!(script.lend(WANT).records[0].attempt, 1);
 }
 

@@ -1,6 +1,7 @@
 //! Dead letters and snapshots on their way to the broker, and schemas on their way back.
 
 use pillion::engine::OverflowWrite;
+use pillion::record::SchemaKey;
 
 use super::{Event, Snapshot, World, Write};
 use crate::broker::Entry;
@@ -67,14 +68,14 @@ impl World {
         self.engine.handle_overflow(self.now, write.id, written);
     }
 
-    pub(super) fn end_schema(&mut self, id: u32) {
+    pub(super) fn end_schema(&mut self, key: SchemaKey) {
         let fetched = if self.happens(|odds| odds.schema_fails) {
             self.reach("schema refused");
             Err("403".into())
         } else {
-            self.schemas.insert(id);
+            self.schemas.insert(key.name);
             Ok(())
         };
-        self.engine.handle_schema(self.now, id, fetched);
+        self.engine.handle_schema(self.now, key, fetched);
     }
 }

@@ -153,7 +153,7 @@ impl Lanes {
         let Some(first) = lane.first.map(|first| &self.slots[first]) else {
             return lane.is_parked();
         };
-        let is_idle = first.retry_at().is_some() || matches!(lane.state, State::AwaitingSchema(_));
+        let is_idle = first.retry_at().is_some() || lane.state == State::AwaitingSchema;
         lane.is_parked()
             && match (first.mark, &first.record) {
                 (Mark::Done, _) => true,

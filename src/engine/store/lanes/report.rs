@@ -19,8 +19,7 @@ pub struct Report {
     pub held_up: u64,
     pub parked_lanes: usize,
     pub withheld: usize,
-    /// A schema that some lane waits for.
-    pub missing_schema: Option<u32>,
+    pub awaits_schema: bool,
     pub write_error: Option<Reason>,
     /// Oldest first.
     pub oldest: Vec<LaneReport>,
@@ -58,15 +57,13 @@ impl Lanes {
         let mut report = Report::default();
         for (_, lane) in self.lanes.iter() {
             let first = lane.first.map(|first| &self.slots[first]);
-            let is_stuck = matches!(lane.state, State::Waiting | State::AwaitingSchema(_))
+            let is_stuck = matches!(lane.state, State::Waiting | State::AwaitingSchema)
                 || first.is_some_and(|first| first.history().has_gone_back());
             report.records += records_of(lane);
             report.held_up += records_of(lane) * u64::from(is_stuck);
             report.parked_lanes += usize::from(lane.is_parked());
             report.withheld += usize::from(first.is_some_and(|first| first.is_withheld()));
-            if let State::AwaitingSchema(id) = lane.state {
-                report.missing_schema.get_or_insert(id);
-            }
+            report.awaits_schema |= lane.state == State::AwaitingSchema;
             if let Some(failed) = first.and_then(|first| first.failed_writes()) {
                 report
                     .write_error
@@ -128,7 +125,7 @@ impl Lanes {
                 _ if first.is_some_and(|first| first.mark == Mark::DeadLetter) => Wait::DeadLetter,
                 (State::Leased(_), _) => Wait::Answer,
                 (_, Some(due)) => Wait::Retry(due.saturating_duration_since(now)),
-                (State::AwaitingSchema(_), _) => Wait::Schema,
+                (State::AwaitingSchema, _) => Wait::Schema,
                 (State::AwaitingBytes, _) => Wait::Bytes,
                 (State::Ready | State::Waiting, _) => Wait::Worker,
             },

@@ -1,0 +1,13 @@
+//! Getting records to the app and its answers back, as plain calls. The API and push both use them.
+
+mod answer;
+pub mod body;
+mod budget;
+pub mod errands;
+mod lender;
+mod push;
+
+pub use self::answer::{AckError, COMMIT_TIMEOUT, SkipFailure, reason_from};
+pub use self::budget::{Budget, Share};
+pub use self::lender::{DEFAULT_MAX_BYTES, Encoded, Lender};
+pub use self::push::Push;

@@ -1,0 +1,270 @@
+//! Idempotent `acks=all` producers behind one bounded queue, each made on first use.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{Message, OwnedHeaders};
+use rdkafka::producer::{
+    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
+};
+use rdkafka::{ClientConfig, ClientContext};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+
+use super::limits::Batching;
+use crate::hub::lock;
+use crate::kafka::client::{self, Plain, code_of, snake_case};
+use crate::kafka::ffi::headers::add_header;
+use crate::kafka::security::Security;
+use crate::record::Record;
+
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
+const QUEUE_BYTES: usize = 16 << 20;
+/// What librdkafka keeps for each queued record.
+const QUEUED_RECORD_BYTES: usize = 256;
+
+type Native = Arc<ThreadedProducer<Reports>>;
+/// A part of the queue.
+type Room = Arc<OwnedSemaphorePermit>;
+
+pub struct Clients {
+    security: Arc<Security>,
+    tuning: &'static [(&'static str, &'static str)],
+    /// Each with the generation of the credentials that it was made with.
+    natives: Mutex<BTreeMap<Batching, (u64, Native)>>,
+    queue: Arc<Semaphore>,
+}
+
+pub struct Outgoing<'a> {
+    pub topic: &'a str,
+    pub partition: Option<i32>,
+    /// A timestamp of 0 means now.
+    pub record: Record,
+}
+
+/// The broker did not confirm a record.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Failure {
+    Kafka(RDKafkaErrorCode),
+    /// Its batch was refused, and a later record of its key has been stored.
+    Overtaken,
+}
+
+/// A record's partition and offset.
+pub type Placed = Result<(i32, i64), Failure>;
+
+impl Clients {
+    pub fn new(security: Arc<Security>, tuning: &'static [(&str, &str)]) -> Self {
+        Self {
+            security,
+            tuning,
+            natives: Mutex::default(),
+            queue: Arc::new(Semaphore::new(QUEUE_BYTES)),
+        }
+    }
+
+    pub fn try_reserve(&self, records: &[Outgoing<'_>]) -> Option<Room> {
+        let room = self.queue.clone().try_acquire_many_owned(room_for(records));
+        room.ok().map(Arc::new)
+    }
+
+    /// Waits for room, and sends each record in a batch of its own, so that it fails alone. The
+    /// error is why there is no producer.
+    pub async fn send_singly(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, String> {
+        let room = self.queue.clone().acquire_many_owned(room_for(records));
+        let records = Vec::from_iter(records.iter().map(|it| (it, Batching::OneRecord)));
+        self.send_in(room.await.expect("never closed").into(), &records)
+            .await
+    }
+
+    pub async fn send_in(
+        &self,
+        room: Room,
+        records: &[(&Outgoing<'_>, Batching)],
+    ) -> Result<Vec<Placed>, String> {
+        let runs = records.chunk_by(|a, b| a.1 == b.1);
+        let natives = runs.map(|run| Ok((run[0].1, self.native(run[0].1)?)));
+        let natives = natives.collect::<Result<BTreeMap<_, _>, String>>()?;
+
+        let (report, reported) = oneshot::channel();
+        let results = vec![Err(Failure::Kafka(RDKafkaErrorCode::PurgeQueue)); records.len()];
+        let call = Arc::new(Call {
+            results: Mutex::new(results),
+            report: Some(report),
+            _room: room,
+        });
+        for (index, (outgoing, batching)) in records.iter().enumerate() {
+            let parts = outgoing.record.parts();
+            let mut record =
+                BaseRecord::with_opaque_to(outgoing.topic, Box::new((call.clone(), index)));
+            (record.key, record.payload, record.partition) =
+                (parts.key, parts.value, outgoing.partition);
+            record.timestamp = Some(parts.timestamp);
+            let mut headers = parts.headers.peekable();
+            record.headers = headers
+                .peek()
+                .is_some()
+                .then(|| headers.fold(OwnedHeaders::new(), add_header));
+            if let Err((error, _)) = natives[batching].send(record) {
+                lock(&call.results)[index] = Err(Failure::Kafka(code_of(&error)));
+            }
+        }
+        drop(call);
+        Ok(reported.await.expect("a call reports when it is dropped"))
+    }
+
+    /// The producer, made anew after a fatal error or a change of certificates.
+    pub fn native(&self, batching: Batching) -> Result<Native, String> {
+        let generation = self.security.generation();
+        let mut natives = lock(&self.natives);
+        if let Some((made_with, native)) = natives.get(&batching)
+            && *made_with == generation
+            && native.client().fatal_error().is_none()
+        {
+            return Ok(native.clone());
+        }
+        let mut settings = self.security.complete(settings(self.tuning));
+        // A raw property may make batches smaller, but not larger.
+        let (name, most) = batching.setting();
+        let raw = settings.get(name).and_then(|raw| raw.parse().ok());
+        settings.set(name, raw.map_or(most, |raw| most.min(raw)).to_string());
+        let native = Arc::new(settings.create_with_context(Reports::default()).map_err(
+            |error| {
+                format!(
+                    "cannot make the producer: {}",
+                    client::describe_refusal(error)
+                )
+            },
+        )?);
+        self.security.enrol(&native);
+        if let Some((_, old)) = natives.insert(batching, (generation, Arc::clone(&native))) {
+            std::thread::spawn(move || old.flush(DELIVERY_TIMEOUT));
+        }
+        Ok(native)
+    }
+}
+
+/// For a producer that reports every record as confirmed or failed within its timeout.
+fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
+    let mut settings = ClientConfig::new();
+    settings
+        .set("enable.idempotence", "true")
+        .set("acks", "all")
+        .set(
+            "delivery.timeout.ms",
+            DELIVERY_TIMEOUT.as_millis().to_string(),
+        )
+        .set("partitioner", "murmur2_random")
+        // How large a record may be is the broker's to say.
+        .set("message.max.bytes", "1000000000")
+        // Our own bound comes first.
+        .set("queue.buffering.max.messages", "0")
+        .set("topic.metadata.propagation.max.ms", "2000")
+        .set("linger.ms", "0");
+    for &(name, value) in tuning {
+        settings.set(name, value);
+    }
+    settings
+}
+
+/// What is larger than the whole queue goes alone.
+fn room_for(records: &[Outgoing<'_>]) -> u32 {
+    let sizes = records
+        .iter()
+        .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES);
+    sizes.sum::<usize>().min(QUEUE_BYTES) as u32
+}
+
+impl Failure {
+    pub fn code(self) -> String {
+        match self {
+            Self::Kafka(code) => snake_case(code),
+            Self::Overtaken => "overtaken".into(),
+        }
+    }
+
+    /// Whether the broker gives it to a whole batch for one record's fault.
+    pub fn may_be_anothers(self) -> bool {
+        use RDKafkaErrorCode::*;
+        matches!(
+            self,
+            Self::Kafka(
+                MessageSizeTooLarge
+                    | MessageBatchTooLarge
+                    | InvalidRecord
+                    | InvalidMessage
+                    | InvalidTimestamp
+            )
+        )
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self::Kafka(code) = *self else {
+            return f.write_str("its batch was refused, and a later record of its key has been stored; grant DescribeConfigs on the topic, so that batches are made to fit");
+        };
+        f.write_str(match code {
+            RDKafkaErrorCode::InvalidRecord => "the topic does not take this record; a compacted topic needs a key",
+            RDKafkaErrorCode::InvalidTimestamp => "the timestamp is further from now than the topic allows",
+            RDKafkaErrorCode::UnknownTopic | RDKafkaErrorCode::UnknownTopicOrPartition => {
+                "the topic does not exist; create it"
+            }
+            RDKafkaErrorCode::UnknownPartition => "the topic has no such partition",
+            RDKafkaErrorCode::MessageSizeTooLarge => {
+                "the record, with its headers, is too large for the topic; raise the topic's max.message.bytes"
+            }
+            RDKafkaErrorCode::TopicAuthorizationFailed => "this client may not write to the topic; grant it Write",
+            RDKafkaErrorCode::MessageTimedOut => "the broker did not confirm it in time, and may yet have stored it",
+            other => return other.fmt(f),
+        })
+    }
+}
+
+/// One `send`. Each queued record holds it, so it is dropped when the last has its result. It keeps
+/// its room in the queue until then, even if the caller has hung up.
+pub struct Call {
+    results: Mutex<Vec<Placed>>,
+    report: Option<oneshot::Sender<Vec<Placed>>>,
+    _room: Room,
+}
+
+impl Drop for Call {
+    fn drop(&mut self) {
+        if let Some(report) = self.report.take() {
+            let _ = report.send(std::mem::take(&mut lock(&self.results)));
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Reports(Plain);
+
+impl ClientContext for Reports {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        warn(self.0.note_log(level, facility, message));
+    }
+
+    fn error(&self, _: KafkaError, cause: &str) {
+        tracing::debug!(cause, "producer error");
+        warn(self.0.note_error(cause).ok().flatten());
+    }
+}
+
+fn warn(cause: Option<String>) {
+    cause.inspect(|cause| tracing::warn!(cause, "a producer cannot connect"));
+}
+
+impl ProducerContext for Reports {
+    type DeliveryOpaque = Box<(Arc<Call>, usize)>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, place: Self::DeliveryOpaque) {
+        lock(&place.0.results)[place.1] = match result {
+            Ok(message) => Ok((message.partition(), message.offset())),
+            Err((error, _)) => Err(Failure::Kafka(code_of(error))),
+        };
+    }
+}

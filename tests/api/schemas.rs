@@ -1,0 +1,212 @@
+//! Which schema a field is decoded with, and what becomes of one that cannot be.
+
+use std::net::TcpListener;
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rig::{Embedded, Record, Sidecar};
+use serde_json::{Value, json};
+
+use crate::wire::Connection;
+
+const GUID: &str = "07070707-0707-0707-0707-070707070707";
+
+/// The target and time of each request.
+type Requests = Arc<Mutex<Vec<(String, Instant)>>>;
+
+/// A sidecar whose registry answers a target with a status line and a body.
+fn start(
+    broker: &Embedded,
+    mut script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
+) -> (Sidecar, Requests) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (url, requests) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        Requests::default(),
+    );
+    let seen = requests.clone();
+    thread::spawn(move || {
+        for stream in listener.incoming() {
+            let mut connection = Connection::over(stream.unwrap());
+            let target = connection
+                .read()
+                .first_line
+                .split(' ')
+                .nth(1)
+                .unwrap()
+                .to_owned();
+            let (status, body) = script(&target);
+            seen.lock().unwrap().push((target, Instant::now()));
+            connection.answer(status, &body.to_string());
+        }
+    });
+    let settings = (broker.sidecar().set("schema_registry.url", url))
+        .set("delivery.key_format", "schema")
+        .set("delivery.value_format", "schema");
+    (settings.start(), requests)
+}
+
+fn avro(fields: &[(&str, &str)]) -> (&'static str, Value) {
+    let fields = Vec::from_iter(
+        fields
+            .iter()
+            .map(|(name, of)| json!({"name": name, "type": of})),
+    );
+    let schema = json!({"type": "record", "name": "R", "fields": fields});
+    ("200", json!({"schema": schema.to_string()}))
+}
+
+fn unknown() -> (&'static str, Value) {
+    ("404", json!({"error_code": 40403}))
+}
+
+fn framed(id: u8, payload: &[u8]) -> Record {
+    Record::default().value([&[0, 0, 0, 0, id], payload].concat())
+}
+
+fn take(sidecar: &Sidecar, count: usize) -> Vec<Value> {
+    let request = json!({"min_records": count, "wait_ms": 20_000});
+    let mut records = sidecar.post("/v1/receive", request).json()["records"]
+        .as_array()
+        .unwrap()
+        .clone();
+    records.sort_by_key(|record| record["offset"].as_i64());
+    assert_eq!(records.len(), count);
+    records
+}
+
+#[test]
+fn a_header_names_the_schema_though_the_value_looks_framed() {
+    let (broker, guid) = (Embedded::start(1), [&[1][..], &[7; 16]].concat());
+    let lookalike = || framed(2, b"\x0aa@b.c");
+    broker.topic.produce([
+        lookalike().header("__value_schema_id", guid),
+        lookalike().header("__value_schema_id", [0, 0, 0, 0, 3]),
+        lookalike(),
+        lookalike().header("__value_schema_id", "nonsense"),
+        Record::default()
+            .value([8, 1])
+            .header("__value_schema_id", [0, 0, 0, 0, 4, 2, 2]),
+    ]);
+    let (sidecar, _) = start(&broker, |target| match target.split(['/', '?']).nth(3) {
+        Some(GUID | "3") => avro(&[
+            ("a", "int"),
+            ("b", "int"),
+            ("c", "int"),
+            ("d", "int"),
+            ("id", "int"),
+            ("email", "string"),
+        ]),
+        Some("2") => avro(&[("theirs", "string")]),
+        _ => (
+            "200",
+            json!({"schemaType": "PROTOBUF", "schema": "message A {} message B { optional bool b = 1; }"}),
+        ),
+    });
+
+    let records = take(&sidecar, 5);
+    let user = json!({"a": 0, "b": 0, "c": 0, "d": 0, "id": 1, "email": "a@b.c"});
+    assert_eq!([&records[0]["value"], &records[1]["value"]], [&user; 2]);
+    assert_eq!(records[0]["value_schema_guid"], GUID);
+    assert_eq!(records[1]["value_schema_id"], 3);
+    assert_eq!(records[2]["value"], json!({"theirs": "a@b.c"}));
+    assert_eq!(records[3]["value_encoding"], "base64");
+    assert_eq!(records[4]["value"], json!({"b": true}));
+}
+
+#[test]
+fn one_id_is_a_different_schema_in_each_subjects_context() {
+    let broker = Embedded::start(1);
+    let both = || framed(1, &[2]).key([0, 0, 0, 0, 1, 2]);
+    broker.topic.produce([both(), both(), framed(2, &[2])]);
+    let (sidecar, requests) = start(&broker, |target| match target {
+        "/schemas/ids/1?subject=orders-value" => avro(&[("order", "int")]),
+        "/schemas/ids/1?subject=orders-key" => avro(&[("customer", "int")]),
+        "/schemas/ids/1" | "/schemas/ids/2" => avro(&[("refund", "int")]),
+        _ => unknown(),
+    });
+
+    let mut records = sidecar.consume(3);
+    records.sort_by_key(|record| record.offset);
+    for record in &records[..2] {
+        assert_eq!(
+            [&record.key, &record.value],
+            [&json!({"customer": 1}), &json!({"order": 1})]
+        );
+    }
+    assert_eq!(
+        records[2].value,
+        json!({"refund": 1}),
+        "a schema of another subject"
+    );
+    assert_eq!(requests.lock().unwrap().len(), 4);
+}
+
+#[test]
+fn what_cannot_be_decoded_for_certain_is_flagged_counted_and_logged() {
+    let broker = Embedded::start(1);
+    let faults = [
+        ("unframed", Record::default().value("plain")),
+        ("no_schema", framed(9, &[0])),
+        ("mismatch", framed(1, &[0, 0xff])),
+        // Python's `First`, and Java's `Second`.
+        ("ambiguous", framed(1, &[4, 0, 2, 8, 1])),
+    ];
+    broker
+        .topic
+        .produce(faults.iter().map(|(_, record)| record.clone()));
+    broker
+        .topic
+        .produce([framed(1, &[4, 0, 0, 8, 1]), framed(1, &[4, 0, 4, 8, 1])]);
+    let schema = r#"syntax = "proto3"; message M { map<string, string> m = 1;
+        message First { int32 first = 1; } message Second { int32 second = 1; } }"#;
+    let (sidecar, _) = start(&broker, move |target| match target.contains("ids/1") {
+        true => ("200", json!({"schemaType": "PROTOBUF", "schema": schema})),
+        false => unknown(),
+    });
+
+    let records = take(&sidecar, 6);
+    for (offset, (reason, _)) in faults.into_iter().enumerate() {
+        assert_eq!(records[offset]["value_encoding"], "base64", "{reason}");
+        assert_eq!(
+            sidecar.metric("pillion_records_undecoded_total", &[("reason", reason)]),
+            1.0
+        );
+        assert_eq!(
+            sidecar.wait_for_log(&format!("\"{reason}\""))["offset"],
+            offset
+        );
+    }
+    assert_eq!(records[4]["value"], json!({"first": 1}));
+    assert_eq!(records[5]["value"], json!({"second": 1}));
+}
+
+#[test]
+fn a_registry_that_asks_for_a_wait_gets_it_however_many_workers_wait() {
+    let broker = Embedded::start(4);
+    broker
+        .topic
+        .produce((0..200).map(|n| framed(1, &[2]).partition(n % 4)));
+    let mut refusal = Some(("429\r\nRetry-After: 2", json!({})));
+    let (sidecar, requests) = start(&broker, move |_| {
+        refusal.take().unwrap_or(avro(&[("n", "int")]))
+    });
+
+    let receive = || {
+        Connection::post(
+            &sidecar,
+            "/v1/receive",
+            r#"{"max_records": 1, "wait_ms": 20000}"#,
+        )
+    };
+    for mut worker in Vec::from_iter(std::iter::repeat_with(receive).take(16)) {
+        assert_eq!(
+            worker.reply().json()["records"][0]["value"],
+            json!({"n": 1})
+        );
+    }
+    let requests = requests.lock().unwrap();
+    assert_eq!(requests.len(), 2);
+    assert!(requests[1].1 - requests[0].1 >= Duration::from_secs(2));
+}
