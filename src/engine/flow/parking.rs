@@ -30,10 +30,13 @@ pub fn park(
     // A lane that moves is parked only for lanes that the app would take and does not have.
     let may_park_moving = is_app_short && rules.ordering == Ordering::Key;
     lanes.sort_by_key(|(_, it)| (it.class != Class::Waiting, Reverse(it.follower_bytes)));
+    // Keys that are stuck alike go together. The last few would fill the pool again, record by record.
+    let largest = lanes.first().map_or(0, |(_, it)| it.follower_bytes);
+    let is_as_stuck = |it: &Parkable| it.class == Class::Waiting && it.follower_bytes > largest / 4;
     let park_followers = |partitions: &mut Partitions, freed: &mut usize, class, keep, least| {
         let of_class = lanes.iter().filter(|(_, it)| it.class == class);
         for (index, lane) in of_class.take_while(|(_, it)| it.follower_bytes > least) {
-            if *freed < target {
+            if *freed < target || is_as_stuck(lane) {
                 let may_fold = partitions[*index].may_fold(rules);
                 *freed += (partitions[*index].lanes).park_followers(lane.lane, keep, may_fold);
             }
