@@ -176,8 +176,8 @@ pub fn schemas_of(config: &Config) -> Option<SchemasOf> {
 
 /// Enough that typical text never makes the buffer grow.
 fn capacity_for(batch: &Batch) -> usize {
-    // The escaper reserves six times its input.
-    let escaper = 6 * batch.bytes / batch.records.len().max(1);
+    // The escaper wants room for twice its input.
+    let escaper = batch.bytes / batch.records.len().max(1);
     batch.bytes * 4 / 3 + batch.records.len() * RECORD_ENVELOPE_BYTES + escaper
 }
 

@@ -130,8 +130,8 @@ impl Lender {
     }
 
     fn count(&self, mut piece: Vec<u8>, unsent: &Unsent) -> Bytes {
-        // The escaper reserves six times a record's size.
-        if piece.len() > WATCHED_BYTES && piece.capacity() > 2 * piece.len() {
+        // For text with control characters, the escaper reserves six times its size.
+        if piece.len() > WATCHED_BYTES && piece.capacity() > 3 * piece.len() {
             piece.shrink_to_fit();
         }
         self.budget.share().attach(piece, unsent.clone())
