@@ -64,7 +64,11 @@ fn a_spare_pod_takes_over_after_a_topic_that_it_started_with_is_deleted() {
     let spare = member.pod("app-2").start();
 
     doomed.delete();
-    owners.iter_mut().for_each(|pod| pod.stop());
+    for pod in &mut owners {
+        // It exits with 1 if the topic goes while its first commit there is still due.
+        pod.signal(rig::Signal::Term);
+        pod.wait();
+    }
     steady.produce(steady.numbered(3));
     assert_eq!(spare.take(3)[0].position(), (0, 0));
 }
