@@ -47,6 +47,9 @@ impl Producer {
         let batched = self.batched(records).await;
         let results = self.clients.send_in(room.clone(), &batched).await;
         let mut results = results.map_err(SendError::NoProducer)?;
+        if results.iter().all(Result::is_ok) {
+            return Ok(results);
+        }
 
         let suspects = take_suspects(&batched, &mut results);
         let alone = suspects
