@@ -12,7 +12,7 @@ mod tests;
 mod wire;
 mod writer;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use self::cache::{Cache, Standing};
@@ -20,7 +20,7 @@ pub use self::client::Outage;
 use self::client::{Client, FetchError};
 pub use self::decoder::{Decoder, SchemaType};
 use crate::config::SchemaRegistry;
-use crate::plumbing::Throttle;
+use crate::plumbing::{Throttle, lock};
 use crate::record::{Field, Frame, Parts, SchemaKey, SchemaName, Undecoded};
 
 /// A schema that another one refers to: by a type's name in Avro, by an import in Protobuf.
@@ -81,7 +81,7 @@ impl Registry {
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.cache)
     }
 }
 

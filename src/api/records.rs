@@ -1,6 +1,5 @@
 //! Receiving records and answering for them.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::extract::State;
@@ -134,8 +133,8 @@ pub async fn receive(
         Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
     };
     let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
-    let (batch, head) = (batch.map(Arc::new), (want.lease, refused.as_deref()));
-    let body = api.lender.encode(batch, head, move || hang_up.notify_one());
+    let head = (want.lease, refused.as_deref());
+    let body = api.lender.encode(batch, head, Some(hang_up));
     Ok((
         [(
             header::CONTENT_TYPE,

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 
 use super::Budget;
 use super::body::{Codec, PIECE_GROWTH_BYTES};
@@ -44,7 +44,7 @@ pub struct Lender {
 pub struct Encoded {
     piece: Option<Bytes>,
     /// The batch, and how many of its records have been encoded.
-    rest: Option<(Arc<Lender>, Arc<Batch>, usize)>,
+    rest: Option<(Arc<Lender>, Batch, usize)>,
     unsent: Unsent,
 }
 
@@ -84,21 +84,21 @@ impl Lender {
         }
     }
 
-    /// Calls `give_up` if the body is still being sent when the batch's lease has ended.
+    /// Notifies `hang_up` if the body is still being sent when the batch's lease has ended.
     pub fn encode(
         self: &Arc<Self>,
-        batch: Option<Arc<Batch>>,
+        batch: Option<Batch>,
         (lease, refused): (Duration, Option<&str>),
-        give_up: impl FnOnce() + Send + 'static,
+        hang_up: Option<Arc<Notify>>,
     ) -> Encoded {
-        let (piece, done) = self.codec.encode(batch.as_deref(), lease, refused);
+        let (piece, done) = self.codec.encode(batch.as_ref(), lease, refused);
         if let Some(batch) = batch.as_ref().filter(|_| self.codec.uses_schemas()) {
             let sizes = batch.records[..done].iter().map(|it| it.record.size());
             let grown = piece.len().saturating_sub(Codec::envelope_bytes(done));
             (self.growth).store(grown / sizes.sum::<usize>(), Ordering::Relaxed);
         }
         let watched = batch.as_ref().filter(|_| piece.len() > WATCHED_BYTES);
-        let unsent = watched.map(|batch| {
+        let unsent = watched.zip(hang_up).map(|(batch, hang_up)| {
             let (hub, receipt) = (self.hub.clone(), batch.receipt);
             let (unsent, mut sent) = mpsc::channel(1);
             let lease_ended = async move {
@@ -108,7 +108,7 @@ impl Lender {
             tokio::spawn(async move {
                 tokio::select! {
                     _ = sent.recv() => {}
-                    () = lease_ended => give_up(),
+                    () = lease_ended => hang_up.notify_one(),
                 }
             });
             unsent

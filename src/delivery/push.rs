@@ -15,8 +15,8 @@ use secrecy::ExposeSecret;
 use super::{DEFAULT_MAX_BYTES, Encoded, Lender, reason_from};
 use crate::config::PushAck;
 use crate::engine::{Answer, Batch, Decline, DeclineKind, Want};
-use crate::hub::lock;
 use crate::plumbing::http;
+use crate::plumbing::lock;
 use crate::plumbing::secret::SecretFile;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -151,7 +151,7 @@ impl Push {
             headers.insert("traceparent", value);
         }
         let head = (self.lender.config.delivery.lease, None);
-        let mut request = Request::new(self.lender.encode(Some(batch.into()), head, || ()));
+        let mut request = Request::new(self.lender.encode(Some(batch), head, None));
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.url.clone());
         *request.headers_mut() = headers;
         request

@@ -19,7 +19,7 @@ pub(super) use self::login::SignIn;
 pub(super) use self::trial::connect;
 use super::client::{self, Plain, Visitor};
 use crate::config::Config;
-use crate::hub::lock;
+use crate::plumbing::lock;
 
 /// The time between looks at the files.
 const LOOK_PERIOD: Duration = Duration::from_secs(1);

@@ -45,7 +45,7 @@ impl SecretFile {
 
     /// While the file is unreadable, as in the middle of a rotation, the last one.
     pub fn current(&self) -> SecretString {
-        let (read_at, secret) = &mut *self.last_read.lock().expect("a panic ends the process");
+        let (read_at, secret) = &mut *super::lock(&self.last_read);
         if read_at.elapsed() >= Self::FRESH_FOR {
             *read_at = Instant::now();
             if let Ok(fresh) = read(&self.path) {

@@ -17,7 +17,7 @@ impl Throttle {
 
     /// The same, for each subject by itself.
     pub fn allows_about(&self, subject: &str) -> bool {
-        let mut allowed_at = self.0.lock().expect("a panic ends the process");
+        let mut allowed_at = super::lock(&self.0);
         allowed_at.retain(|_, at| at.elapsed() < PERIOD);
         !allowed_at.contains_key(subject)
             && allowed_at.insert(subject.into(), Instant::now()).is_none()

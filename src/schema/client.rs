@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 
 use super::{Decoder, Reference, SchemaType};
 use crate::config::SchemaRegistry;
-use crate::plumbing::http;
 use crate::plumbing::secret::SecretFile;
+use crate::plumbing::{http, lock};
 use crate::record::{SchemaKey, SchemaName};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
@@ -243,7 +243,7 @@ impl Client {
 
     /// `None` if the registry does not know it.
     async fn get<T: DeserializeOwned>(&self, url: Url) -> Result<Option<T>, FetchError> {
-        let refusal = || self.refusal.lock().expect("a panic ends the process");
+        let refusal = || lock(&self.refusal);
         if let Some((_, outage)) = refusal()
             .clone()
             .filter(|(until, _)| *until > Instant::now())

@@ -8,7 +8,7 @@ use rdkafka::consumer::{BaseConsumer, ConsumerContext};
 use rdkafka::error::KafkaError;
 
 use super::diagnosis::{Diagnoses, Diagnosis};
-use crate::hub::lock;
+use crate::plumbing::lock;
 
 /// A client that only asks questions.
 pub type Visitor = BaseConsumer<Plain>;

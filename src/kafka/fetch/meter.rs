@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
-use crate::hub::lock;
 use crate::kafka::ffi::fetcher::Observer;
+use crate::plumbing::lock;
 
 /// A fetch whose connection has failed gets no reply, so an older one may not be in flight.
 const IN_FLIGHT_MAX: Duration = Duration::from_secs(15);

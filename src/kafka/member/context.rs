@@ -12,9 +12,9 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::statistics::Statistics;
 use crate::group::Event;
-use crate::hub::lock;
 use crate::kafka::client::{Plain, code_of};
 use crate::kafka::ffi::list;
+use crate::plumbing::lock;
 
 pub type Native = BaseConsumer<Context>;
 

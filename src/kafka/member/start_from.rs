@@ -11,9 +11,9 @@ use rdkafka::{Offset, TopicPartitionList};
 use super::context::Native;
 use crate::config::StartFrom;
 use crate::engine::metadata::TopicId;
-use crate::hub::lock;
 use crate::kafka::ffi::list;
 use crate::kafka::lookup;
+use crate::plumbing::lock;
 use crate::record::{PartitionId, Position};
 
 pub struct Latest(Mutex<State>);

@@ -15,10 +15,10 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::limits::Batching;
-use crate::hub::lock;
 use crate::kafka::client::{self, Plain, code_of, snake_case};
 use crate::kafka::ffi::headers::add_header;
 use crate::kafka::security::Security;
+use crate::plumbing::lock;
 use crate::record::Record;
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);

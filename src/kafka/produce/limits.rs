@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
-use crate::hub::lock;
+use crate::plumbing::lock;
 use crate::record::Record;
 
 const KNOWN_FOR: Duration = Duration::from_secs(300);

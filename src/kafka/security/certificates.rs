@@ -9,7 +9,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{Security, trial};
 use crate::config::Tls;
-use crate::hub::lock;
+use crate::plumbing::lock;
 use crate::plumbing::secret;
 
 /// Files that failed are tried again after this long: the brokers may have come to trust them.

@@ -12,8 +12,8 @@ use secrecy::{ExposeSecret, SecretString};
 use super::keep_looking;
 use super::oauth::{Renewal, Token};
 use crate::config::{Config, Sasl};
-use crate::hub::lock;
 use crate::kafka::ffi;
+use crate::plumbing::lock;
 use crate::plumbing::secret::SecretFile;
 
 pub enum Login {
