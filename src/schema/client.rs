@@ -1,4 +1,4 @@
-//! The two calls of the registry's REST API that a consumer needs.
+//! The calls of the registry's REST API that a consumer needs.
 
 use std::error::Error;
 use std::sync::Mutex;

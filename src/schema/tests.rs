@@ -117,21 +117,24 @@ async fn a_schema_is_fetched_once_from_below_the_configured_path() {
 
 #[tokio::test]
 async fn an_answer_that_decodes_nothing_is_remembered_and_is_no_outage() {
-    for reply in [
-        not_found(),
-        (200, json!({"schema": "{"})),
+    // An unknown id is asked for without its subject too, and a reference needs its context.
+    for (requests, reply) in [
+        (2, not_found()),
+        (1, (200, json!({"schema": "{"}))),
         (
-            200,
-            json!({"schema": "message {", "schemaType": "PROTOBUF"}),
+            1,
+            (
+                200,
+                json!({"schema": "message {", "schemaType": "PROTOBUF"}),
+            ),
         ),
-        (200, json!({"schema": "", "schemaType": "XML"})),
-        (200, json!({"schema": " ".repeat(5 << 20) + "\"int\""})),
-        referring("\"int\"", "..", 1),
+        (1, (200, json!({"schema": "", "schemaType": "XML"}))),
+        (1, (200, json!({"schema": " ".repeat(5 << 20) + "\"int\""}))),
+        (2, referring("\"int\"", "..", 1)),
     ] {
         let server = Server::start(move |_| reply.clone()).await;
         let registry = server.registry();
         assert_eq!(read(&registry, 7).await.unwrap(), None);
-        let requests = server.targets().len();
         assert_eq!(read(&registry, 7).await.unwrap(), None);
         assert_eq!(server.targets().len(), requests);
     }
