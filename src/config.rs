@@ -5,6 +5,7 @@ mod keys;
 mod mistakes;
 mod properties;
 mod read;
+mod routes;
 mod rules;
 mod source;
 mod tables;
@@ -13,7 +14,6 @@ mod values;
 use std::fmt;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::time::Duration;
 
 pub use keys::{json_schema, reference};
 pub use mistakes::Mistakes;
@@ -21,15 +21,24 @@ pub use properties::canonical as canonical_property;
 pub use source::Source;
 pub use tables::*;
 
+pub use crate::engine::DELAY_MAX;
+use crate::record::Field;
+
 /// The most records in a batch.
 pub const RECORDS_MAX: u64 = 100_000;
-/// The longest lease or retry delay.
-pub const DELAY_MAX: Duration = Duration::from_secs(24 * 3600);
+/// The route of `kafka.topics`.
+pub const DEFAULT_ROUTE: &str = "default";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Listen {
     Tcp(SocketAddr),
     Unix(PathBuf),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Concurrency {
+    Fixed(usize),
+    Auto,
 }
 
 impl fmt::Display for Listen {
@@ -56,14 +65,56 @@ impl Tls {
     }
 }
 
+impl Push {
+    /// The most pushes that can be unanswered, if there are any.
+    pub fn concurrency_max(&self) -> Option<usize> {
+        self.url.as_ref().map(|_| match self.concurrency {
+            Concurrency::Fixed(count) => count,
+            Concurrency::Auto => self.max_concurrency,
+        })
+    }
+}
+
+impl Route {
+    /// What to call one of its settings in a message.
+    pub fn key(&self, key: &str) -> String {
+        match (&*self.name, key) {
+            (DEFAULT_ROUTE, "topics") => "kafka.topics".into(),
+            (DEFAULT_ROUTE, _) => key.into(),
+            (name, _) => format!("routes.{name}.{key}"),
+        }
+    }
+}
+
+impl Delivery {
+    pub fn format(&self, field: Field) -> Format {
+        match field {
+            Field::Key => self.key_format,
+            Field::Value => self.value_format,
+        }
+    }
+}
+
 impl Config {
+    /// Whether it has any route but the default one.
+    pub fn has_routes(&self) -> bool {
+        self.routes.iter().any(|route| route.name != DEFAULT_ROUTE)
+    }
+
+    /// The routes that subscribe to `topic`. It belongs to the first.
+    pub fn routes_of(&self, topic: &str) -> impl Iterator<Item = &Route> {
+        self.routes
+            .iter()
+            .filter(move |route| route.topics.matches(topic))
+    }
+
     /// Where the dead letters of `topic` go.
     pub fn dead_letter_topic(&self, topic: &str) -> Option<String> {
-        let template = self.dead_letter.topic.as_ref()?;
-        Some(
-            template
-                .replace("{topic}", topic)
-                .replace("{group}", &self.kafka.group),
-        )
+        self.dead_letter_topic_in(self.routes_of(topic).next()?, topic)
+    }
+
+    fn dead_letter_topic_in(&self, route: &Route, topic: &str) -> Option<String> {
+        let template = route.dead_letter.topic.as_ref()?;
+        Some((template.replace("{topic}", topic)).replace("{group}", &self.kafka.group))
     }
 }

@@ -6,8 +6,13 @@ mod budget;
 pub mod errands;
 mod lender;
 mod push;
+mod routes;
+mod sieve;
+mod spans;
+pub mod trace;
 
 pub use self::answer::{AckError, COMMIT_TIMEOUT, SkipFailure, reason_from};
 pub use self::budget::{Budget, Share};
 pub use self::lender::{DEFAULT_MAX_BYTES, Encoded, Lender};
 pub use self::push::Push;
+pub use self::spans::Spans;

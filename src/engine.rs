@@ -7,13 +7,14 @@
 //! commits, flow, schedule    what to commit; what to read and to park; who has which records
 //! partition                  one owned partition
 //! store                      its lanes and their bytes
-//! policy                     what a failure costs
+//! policy                     what a failure costs, and how fast a route may lend
 //! progress                   what has settled, as commits store it
-//! settings, ids
+//! settings, fetched, ids
 //! ```
 
 mod calls;
 mod commits;
+mod fetched;
 mod flow;
 mod ids;
 mod partition;
@@ -28,11 +29,15 @@ pub use calls::{
     Stream, TopicCounts, Wakeups,
 };
 pub use commits::{Commit, CommitError, NotStored, OverflowId, OverflowWrite, WatchId};
+pub use fetched::{Fetched, Filter, Sifted};
 pub use flow::Flow;
-pub use ids::{KeyHash, ReadId, Reason, Ticket};
+pub use ids::{KeyHash, ReadId, Reason, RouteId, RouteSet, Ticket};
 pub use partition::{Obstacle, ObstacleKind, Start};
 pub use policy::{Decline, DeclineKind};
 pub use progress::{Head, HeadKind, Note, Progress, metadata};
-pub use schedule::{Batch, Lent, MalformedReceipt, Receipt, Refusal, Refused, Want};
-pub use settings::{Clock, DeadLetterSettings, Ordering, RetrySettings, SchemasOf, Settings};
-pub use store::{Fetched, LaneReport, Wait};
+pub use schedule::{Batch, Lent, MalformedReceipt, Receipt, Refusal, Refused, Shortage, Want};
+pub use settings::{
+    Clock, DELAY_MAX, DeadLetterSettings, Ordering, RetrySettings, RouteSettings, SchemasOf,
+    Settings,
+};
+pub use store::{LaneReport, Wait};

@@ -1,35 +1,33 @@
 //! The engine behind its one mutex, and the waking of whoever waits on it.
 
+mod receive;
+
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::Thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use tokio::sync::Notify;
 
-use crate::config::{self, Config};
+use self::receive::Receives;
 use crate::engine::{
-    self, Batch, Clock, Engine, Letter, NotStored, OverflowWrite, Reason, Receipt, SchemasOf, Want,
-    WatchId,
+    Clock, Engine, Fetched, Letter, NotStored, OverflowWrite, Reason, Receipt, Settings, WatchId,
 };
 use crate::group::State;
 use crate::plumbing::lock;
-use crate::record::SchemaKey;
+use crate::record::{PartitionId, SchemaKey};
 
 pub struct Hub {
     engine: Mutex<Engine>,
-    /// Wakes one receive, which wakes the next if it leaves work behind.
-    work: Notify,
-    /// Wakes every receive with a `min_records`, since any one of them may still be short.
-    bulk_work: Notify,
+    settings: Settings,
+    receives: Receives,
     watchers: Notify,
     letters: Notify,
     overflow: Notify,
     schemas: Notify,
     timer: Notify,
     threads: [OnceLock<Thread>; 3],
-    waiting_receives: AtomicUsize,
     stopping: AtomicBool,
     health: Mutex<Health>,
 }
@@ -55,46 +53,19 @@ pub struct Health {
 pub struct Stopping;
 
 impl Hub {
-    pub fn new(config: &Config, schemas_of: Option<SchemasOf>) -> Self {
-        let dead_letter = config
-            .dead_letter
-            .topic
-            .as_ref()
-            .map(|_| engine::DeadLetterSettings {
-                max_failures: config.dead_letter.max_failures,
-                burst: config.dead_letter.burst,
-            });
-        let settings = engine::Settings {
-            ordering: match config.delivery.ordering {
-                config::Ordering::Key => engine::Ordering::Key,
-                config::Ordering::Partition => engine::Ordering::Partition,
-                config::Ordering::None => engine::Ordering::None,
-            },
-            buffer_bytes: config.delivery.buffer_bytes,
-            retry: engine::RetrySettings {
-                min_delay: config.retry.min_delay,
-                max_delay: config.retry.max_delay,
-                delays: config.retry.delays.clone(),
-            },
-            dead_letter,
-            commit_interval: config.commit.interval,
-            has_overflow_topic: config.commit.overflow_topic.is_some(),
-            schemas_of,
-            // Seeded by the operating system: every pod has the same pid, and may have the same clock.
-            seed: std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()),
-        };
+    pub fn new(settings: Settings) -> Self {
         let now = Instant::now();
+        let clock = Clock::new(now, SystemTime::now());
         Self {
-            engine: Mutex::new(Engine::new(settings, Clock::new(now, SystemTime::now()))),
-            work: Notify::new(),
-            bulk_work: Notify::new(),
+            engine: Mutex::new(Engine::new(settings.clone(), clock)),
+            receives: Receives::new(&settings.routes),
+            settings,
             watchers: Notify::new(),
             letters: Notify::new(),
             overflow: Notify::new(),
             schemas: Notify::new(),
             timer: Notify::new(),
             threads: Default::default(),
-            waiting_receives: AtomicUsize::new(0),
             stopping: AtomicBool::new(false),
             health: Mutex::new(Health {
                 state: State::Joining,
@@ -110,9 +81,8 @@ impl Hub {
         let result = call(&mut engine, Instant::now());
         let wakeups = engine.take_wakeups();
         drop(engine);
-        if wakeups.receivers {
-            self.work.notify_one();
-            self.bulk_work.notify_waiters();
+        if !wakeups.receivers.is_empty() {
+            self.receives.wake(wakeups.receivers);
         }
         if wakeups.watchers {
             self.watchers.notify_waiters();
@@ -139,47 +109,10 @@ impl Hub {
         result
     }
 
-    /// Waits for a batch. Lending happens inside this future, so one that is dropped takes nothing.
-    /// It ends early, with none, when there is no room for a batch.
-    pub async fn receive(
-        &self,
-        mut want: Want,
-        until: Instant,
-        has_room: impl Fn() -> bool,
-    ) -> Result<Option<Batch>, Stopping> {
-        let work = if want.min_records > 1 {
-            &self.bulk_work
-        } else {
-            &self.work
-        };
-        loop {
-            let mut woken = pin!(work.notified());
-            woken.as_mut().enable();
-            if self.is_stopping() {
-                return Err(Stopping);
-            } else if !has_room() {
-                return Ok(None);
-            }
-            let others = self.waiting_receives.load(Ordering::Relaxed);
-            let (batch, is_late, is_app_down) = self.with(|engine, now| {
-                if now >= until {
-                    want.min_records = 1;
-                }
-                let is_app_down = want.is_push && engine.pushes_wait_until(now).is_some();
-                (engine.lend(now, &want, others), now >= until, is_app_down)
-            });
-            if batch.is_some() || is_late {
-                return Ok(batch);
-            } else if is_app_down {
-                // Out of the queue, so that its wake-ups go to the receives that can use them.
-                woken.set(work.notified());
-                work.notify_one();
-                self.wait_for_app().await;
-                continue;
-            }
-            let _waiting = Waiting::count(&self.waiting_receives);
-            let _ = tokio::time::timeout_at(until.into(), woken).await;
-        }
+    /// Has the filter of the partition's route, if there is one, judge these records.
+    pub fn sift(&self, id: &PartitionId, records: &mut [Fetched]) {
+        let route = &self.settings.routes[self.settings.route_of(&id.topic).0];
+        route.filter.iter().for_each(|it| it.sift(id, records));
     }
 
     pub async fn lease_ended(&self, receipt: Receipt) {
@@ -219,8 +152,7 @@ impl Hub {
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::SeqCst);
         self.with(|engine, now| engine.drain(now, &engine.owned()));
-        self.work.notify_waiters();
-        self.bulk_work.notify_waiters();
+        self.receives.wake_all();
     }
 
     pub fn is_stopping(&self) -> bool {
@@ -254,15 +186,6 @@ impl Hub {
 
     pub fn wake(&self, of: Loop) {
         self.threads[of as usize].get().inspect(|it| it.unpark());
-    }
-
-    /// Waits until pushes are next tried, or the app shows that it is up.
-    async fn wait_for_app(&self) {
-        let mut woken = pin!(self.watchers.notified());
-        woken.as_mut().enable();
-        if let Some(until) = self.with(|engine, now| engine.pushes_wait_until(now)) {
-            let _ = tokio::time::timeout_at(until.into(), woken).await;
-        }
     }
 
     async fn wait<T>(&self, news: &Notify, mut poll: impl FnMut(&mut Engine) -> Option<T>) -> T {
@@ -312,21 +235,5 @@ impl CommitWatch {
 impl Drop for CommitWatch {
     fn drop(&mut self) {
         self.hub.with(|engine, _| engine.cancel_watch(self.id));
-    }
-}
-
-/// Counts a waiting receive for as long as it lives.
-struct Waiting<'a>(&'a AtomicUsize);
-
-impl<'a> Waiting<'a> {
-    fn count(counter: &'a AtomicUsize) -> Self {
-        counter.fetch_add(1, Ordering::Relaxed);
-        Self(counter)
-    }
-}
-
-impl Drop for Waiting<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
     }
 }

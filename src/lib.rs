@@ -4,8 +4,8 @@
 //! Imports point one way, and modules of one layer do not import each other:
 //!
 //! ```text
-//! cli > process > api > delivery > kafka, schema > metrics > hub > config > group > engine
-//!     > json, plumbing, record, subscription
+//! cli > process > api > delivery > kafka, schema > metrics > hub > config
+//!     > filter, group > engine > json, plumbing, record, subscription
 //! ```
 
 pub mod api;
@@ -13,6 +13,7 @@ pub mod cli;
 pub mod config;
 mod delivery;
 pub mod engine;
+mod filter;
 pub mod group;
 mod hub;
 mod json;

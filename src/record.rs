@@ -113,6 +113,22 @@ pub struct Parts<'a> {
     pub headers: Headers<'a>,
 }
 
+impl<'a> Parts<'a> {
+    /// The value of the last header of that name, unless that is null.
+    #[inline]
+    pub fn header(&self, name: &str) -> Option<&'a [u8]> {
+        let named = self.headers.clone().filter(|it| it.name == name.as_bytes());
+        named.last()?.value
+    }
+
+    pub fn field(&self, field: Field) -> Option<&'a [u8]> {
+        match field {
+            Field::Key => self.key,
+            Field::Value => self.value,
+        }
+    }
+}
+
 /// A record's headers, in order.
 #[derive(Clone)]
 pub struct Headers<'a>(&'a [u8]);

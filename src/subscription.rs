@@ -39,6 +39,13 @@ impl Subscription {
         Ok(subscription)
     }
 
+    pub fn extend(&mut self, other: &Self) {
+        self.names.extend_from_slice(&other.names);
+        self.patterns.extend_from_slice(&other.patterns);
+        self.names.sort();
+        self.names.dedup();
+    }
+
     pub fn names(&self) -> &[String] {
         &self.names
     }

@@ -14,7 +14,7 @@ const LAYERS: &[&[&str]] = &[
     &["metrics"],
     &["hub"],
     &["config"],
-    &["group"],
+    &["filter", "group"],
     &["engine"],
     &["json", "plumbing", "record", "subscription"],
 ];
@@ -38,6 +38,7 @@ const ENGINE_LAYERS: &[&[&str]] = &[
     &["policy"],
     &["progress"],
     &["settings"],
+    &["fetched"],
     &["ids"],
 ];
 

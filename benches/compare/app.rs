@@ -10,6 +10,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Result, ensure};
 use memchr::memmem::Finder;
 
+use crate::handler::{Handler, Pool};
 use crate::http::{Address, Connection};
 
 /// Occurs once per record in the bodies of Pillion and Strimzi, and in no value.
@@ -25,6 +26,7 @@ pub struct App {
     /// In nanoseconds; `None` in runs whose keys carry no time, to spare them the search.
     delays: Option<Mutex<Vec<u64>>>,
     failure: Mutex<Option<anyhow::Error>>,
+    pub pool: Option<Pool>,
     stopped: AtomicBool,
     has_recovered: AtomicBool,
     /// The last offset of each marked key.
@@ -32,11 +34,17 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(notes_delays: bool) -> Self {
+    pub fn new(notes_delays: bool, handler: Option<Handler>) -> Self {
         Self {
             delays: notes_delays.then(Mutex::default),
+            pool: handler.map(Pool::new),
             ..Self::default()
         }
+    }
+
+    /// False if the push is to be answered with 429.
+    pub fn work(&self) -> bool {
+        self.pool.as_ref().is_none_or(Pool::work)
     }
 
     pub fn count_batch(&self, records: usize) {

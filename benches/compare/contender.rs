@@ -86,7 +86,10 @@ pub struct Assignment<'a> {
 
 impl Assignment<'_> {
     fn app(&self) -> Arc<App> {
-        Arc::new(App::new(self.workload.load == Load::Paced))
+        Arc::new(App::new(
+            self.workload.load == Load::Paced,
+            self.workload.handler,
+        ))
     }
 }
 

@@ -34,6 +34,8 @@ pub struct Dataset {
     pub value_bytes: usize,
     pub encoding: Encoding,
     pub headers: bool,
+    /// Each record has the header `type`: `refund` if it is marked, and else `order`.
+    pub is_typed: bool,
     pub codec: &'static str,
     pub marks: Option<Marks>,
 }
@@ -64,6 +66,7 @@ impl Dataset {
             Keys::Null => "null".to_owned(),
         };
         let headers = if self.headers { "-headers" } else { "" };
+        let typed = if self.is_typed { "-typed" } else { "" };
         let Self {
             records,
             partitions,
@@ -77,7 +80,7 @@ impl Dataset {
             .map(|it| format!("-{}in{}of{}", it.count, it.in_each, it.keys));
         let marks = marks.unwrap_or_default();
         format!(
-            "bench-{records}x{value_bytes}b-{partitions}p-{keys}-{encoding:?}-{codec}{headers}{marks}"
+            "bench-{records}x{value_bytes}b-{partitions}p-{keys}-{encoding:?}-{codec}{headers}{typed}{marks}"
         )
     }
 
@@ -144,6 +147,16 @@ impl Dataset {
         let place = number % marks.in_each;
         if marks.count + 1 == self.partitions as u64 {
             record.partition = Some(place.min(marks.count) as i32);
+        }
+        if self.is_typed {
+            record = record.header(
+                "type",
+                if place < marks.count {
+                    "refund"
+                } else {
+                    "order"
+                },
+            );
         }
         if place >= marks.count {
             return record;

@@ -15,6 +15,7 @@ pub enum Metric {
     MemoryGrowthPercent,
     RestartMillis,
     SecondsToFinish,
+    Slowdown,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;
@@ -33,6 +34,7 @@ impl Metric {
             Self::MemoryGrowthPercent => "Memory growth",
             Self::RestartMillis => "Start to first record",
             Self::SecondsToFinish => "Start to last record",
+            Self::Slowdown => "App's latency to unloaded",
         }
     }
 
@@ -48,7 +50,7 @@ impl Metric {
             }
             Self::PercentOfCore | Self::MemoryGrowthPercent => format!("{}%", three_digits(value)),
             Self::SecondsToFinish => format!("{} s", three_digits(value)),
-            Self::FetchedPerDelivered => format!("{value:.2}x"),
+            Self::FetchedPerDelivered | Self::Slowdown => format!("{value:.2}x"),
         }
     }
 }

@@ -6,6 +6,7 @@ mod chart;
 mod contender;
 mod dataset;
 mod figures;
+mod handler;
 mod http;
 mod measure;
 mod orders;

@@ -32,6 +32,8 @@ impl Bench {
     pub fn run(&mut self, trial: &Trial, last_rate: Option<f64>) -> Result<Figures> {
         match trial.workload.load {
             Load::Drain => drain::timed(self, trial, last_rate),
+            Load::Filtered => drain::filtered(self, trial),
+            Load::Steady(after, span) => drain::steady(self, trial, [after, span]),
             Load::Stalled => drain::stalled(self, trial),
             Load::Paced => live::paced(self, trial),
             Load::Idle => live::idle(self, trial),

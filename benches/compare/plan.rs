@@ -134,10 +134,9 @@ impl Plan {
 
     fn datasets(&self) -> Vec<Dataset> {
         let mut datasets = Vec::new();
-        for dataset in self
-            .series
-            .iter()
-            .map(|series| series.trial.workload.dataset)
+        let workloads = self.series.iter().map(|series| series.trial.workload);
+        for dataset in
+            workloads.flat_map(|it| [it.dataset].into_iter().chain(it.neighbour.map(|it| it.0)))
         {
             if !datasets.contains(&dataset) {
                 datasets.push(dataset);

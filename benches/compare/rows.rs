@@ -1,6 +1,7 @@
 //! Every row of the benchmark.
 
 mod keys;
+mod routes;
 
 use std::time::Duration;
 
@@ -22,6 +23,7 @@ const SMALL: Dataset = Dataset {
     value_bytes: 100,
     encoding: Encoding::Json,
     headers: false,
+    is_typed: false,
     codec: "none",
     marks: None,
 };
@@ -64,6 +66,7 @@ pub fn all() -> impl Iterator<Item = Row> {
     .into_iter()
     .flatten()
     .chain(keys::rows())
+    .chain(routes::rows())
 }
 
 const fn drain(dataset: Dataset, batch: usize) -> Workload {

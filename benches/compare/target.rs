@@ -17,6 +17,7 @@ pub enum Target {
     /// At least this many times its own records a second there.
     RateOfRow(f64, &'static str),
     AtMost(Metric, f64),
+    AtLeast(Metric, f64),
 }
 
 pub struct Verdict {
@@ -78,6 +79,13 @@ impl Target {
                 (
                     value <= most,
                     format!("{name} {} (≤ {})", metric.show(value), metric.show(most)),
+                )
+            }
+            Self::AtLeast(metric, least) => {
+                let (value, name) = (own(metric)?, metric.name().to_lowercase());
+                (
+                    value >= least,
+                    format!("{name} {} (≥ {})", metric.show(value), metric.show(least)),
                 )
             }
         };

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::dataset::Dataset;
+use crate::handler::Handler;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Contender {
@@ -47,6 +48,10 @@ pub enum Load {
     Troubled,
     /// The same, with a restart halfway.
     TroubledRestart,
+    /// Read a filled topic, of which a filter keeps the marked records. The rate counts them all.
+    Filtered,
+    /// Read for a fixed time: from so many seconds after the first record, for so many.
+    Steady(u8, u8),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -98,6 +103,9 @@ pub struct Workload {
     /// The one Pillion setting that differs from its default: key and value.
     pub setting: Option<(&'static str, &'static str)>,
     pub has_overflow_topic: bool,
+    pub handler: Option<Handler>,
+    /// The backlog of a second route, and the rate at which its app takes pushes: 0 if it is down.
+    pub neighbour: Option<(Dataset, u32)>,
 }
 
 impl Workload {
@@ -117,6 +125,8 @@ impl Workload {
             broker_distance: None,
             setting: None,
             has_overflow_topic: false,
+            handler: None,
+            neighbour: None,
         }
     }
 }
@@ -134,6 +144,7 @@ impl Trial {
         let common = |batch| Workload {
             timed_until: workload.timed_until,
             broker_distance: workload.broker_distance,
+            handler: workload.handler,
             ..Workload::new(workload.load, workload.dataset, batch)
         };
         let workload = match contender {

@@ -1,9 +1,11 @@
 //! Request bodies: JSON whatever the `Content-Type` says.
 
+use std::convert::Infallible;
 use std::fmt;
 use std::time::Duration;
 
-use axum::extract::{FromRequest, Request};
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
 use bytes::Bytes;
 use serde::de::{self, DeserializeOwned, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
@@ -11,6 +13,7 @@ use utoipa::openapi::schema::{Object, ObjectBuilder, SchemaType, Type};
 use utoipa::openapi::{KnownFormat, SchemaFormat};
 
 use super::error::{ApiError, Code};
+use crate::delivery::trace::TraceContext;
 use crate::engine::Receipt;
 
 /// A parser's message quotes what it could not read, which may be most of the body.
@@ -23,6 +26,17 @@ impl<S: Sync, T: DeserializeOwned> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         parse(&whole(request).await).map(Self)
+    }
+}
+
+/// The trace that a call is part of.
+pub struct Caller(pub TraceContext);
+
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Infallible> {
+        Ok(Self(TraceContext::of_request(&request.headers)))
     }
 }
 

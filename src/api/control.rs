@@ -258,7 +258,7 @@ fn check_subscribed(api: &Api, topic: &str) -> Result<(), ApiError> {
     let error = || {
         ApiError::new(
             Code::NotSubscribed,
-            "that topic is not in kafka.topics; check its spelling",
+            "that topic is not in kafka.topics or any route; check its spelling",
         )
     };
     is_subscribed.then_some(()).ok_or_else(error)

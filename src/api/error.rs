@@ -24,6 +24,7 @@ pub enum Code {
     BodyTimeout,
     Refused,
     NoDeadLetterTopic,
+    NoSuchRoute,
     NotSubscribed,
     NotOwned,
     NotHeld,
@@ -48,6 +49,7 @@ impl Code {
             Self::BodyTimeout => StatusCode::REQUEST_TIMEOUT,
             Self::Refused
             | Self::NoDeadLetterTopic
+            | Self::NoSuchRoute
             | Self::NotSubscribed
             | Self::NotOwned
             | Self::NotHeld

@@ -9,13 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use utoipa::ToSchema;
 
-use super::body::{self, Bounded, bad_request};
+use super::body::{self, Bounded, Caller, bad_request};
 use super::error::{ApiError, Code};
 use super::shapes::PartitionNumber;
 use super::{Api, Shared};
 use crate::config::RECORDS_MAX;
 use crate::delivery::body::shape::{Encoding, Header};
 use crate::delivery::body::{decode_base64, decode_field};
+use crate::delivery::trace::TraceContext;
 use crate::kafka::{Outgoing, SendError};
 use crate::record::{self, Record};
 use crate::subscription::check_name;
@@ -95,12 +96,17 @@ pub struct WriteError {
 /// Write records
 ///
 /// Replies once the broker has confirmed or refused each. Without `partition`, a key goes where
-/// Kafka's Java client would put it.
+/// Kafka's Java client would put it. The call's `traceparent`, `tracestate` and `baggage` go into
+/// each record that has no trace of its own.
 #[utoipa::path(post, path = "/v1/produce", tag = "records", request_body = ProduceRequest, responses(
     (status = 200, description = "The place or the error of each record.", body = Produced),
     (status = 503, description = "The producer's queue is full. Nothing was written.", body = ApiError),
 ))]
-pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produced>, ApiError> {
+pub async fn produce(
+    State(api): Shared,
+    Caller(trace): Caller,
+    request: Request,
+) -> Result<Json<Produced>, ApiError> {
     let body = body::whole(request).await;
     let ProduceRequest { records } = body::parse(&body)?;
     if records.len() as u64 > RECORDS_MAX {
@@ -108,10 +114,14 @@ pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produc
             "records: more than 100,000; split them over several calls",
         ));
     }
-    let mut scratch = Vec::new();
+    let topics = records
+        .iter()
+        .map(|new| &new.topic[..new.topic.floor_char_boundary(249)]);
+    let span = api.lender.spans.send(topics, &trace);
+    let (trace, mut scratch) = (span.pass_on(trace), Vec::new());
     let outgoing = records.iter().enumerate().map(|(index, new)| {
         check_allowed(&api, &new.topic)?;
-        let record = pack(&api, new, &mut scratch)
+        let record = pack(&api, new, &trace, &mut scratch)
             .map_err(|cause| bad_request(format!("records[{index}].{cause}")))?;
         Ok(Outgoing {
             topic: &new.topic,
@@ -145,6 +155,7 @@ pub async fn produce(State(api): Shared, request: Request) -> Result<Json<Produc
                 code: failure.code(),
                 message: failure.to_string(),
             };
+            span.fail(&error.message);
             Placed {
                 partition: None,
                 offset: None,
@@ -168,16 +179,21 @@ fn check_allowed(api: &Api, topic: &str) -> Result<(), ApiError> {
     ))
 }
 
-fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record, String> {
-    let codec = &api.lender.codec;
+fn pack(
+    api: &Api,
+    new: &NewRecord<'_>,
+    trace: &TraceContext,
+    scratch: &mut Vec<u8>,
+) -> Result<Record, String> {
+    let formats = &api.config.delivery;
     let field = |name, field: Option<_>, format, encoding: Option<Encoding>| {
         let bytes = field.map(|field| decode_field(field, format, encoding.is_some()));
         bytes
             .transpose()
             .map_err(|cause| format!("{name}: {cause}"))
     };
-    let key = field("key", new.key, codec.key_format, new.key_encoding)?;
-    let value = field("value", new.value, codec.value_format, new.value_encoding)?;
+    let key = field("key", new.key, formats.key_format, new.key_encoding)?;
+    let value = field("value", new.value, formats.value_format, new.value_encoding)?;
     let headers = new.headers.iter().flatten().map(|header| {
         let value = header
             .value
@@ -189,7 +205,9 @@ fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record,
         ))
     });
     let headers = headers.collect::<Result<Vec<_>, String>>()?;
-    let headers = headers.iter().map(|(name, value)| record::Header {
+    let traced =
+        trace.additions(|wanted| headers.iter().any(|(name, _)| **name == *wanted.as_bytes()));
+    let own = headers.iter().map(|(name, value)| record::Header {
         name,
         value: value.as_deref(),
     });
@@ -207,7 +225,7 @@ fn pack(api: &Api, new: &NewRecord<'_>, scratch: &mut Vec<u8>) -> Result<Record,
         timestamp,
         key.as_deref(),
         value.as_deref(),
-        headers,
+        own.chain(traced),
     ))
 }
 

@@ -9,13 +9,13 @@ use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::body::{Body, Bounded, Receipts, bad_request};
+use super::body::{Body, Bounded, Caller, Receipts, bad_request};
 use super::error::{ApiError, Code};
 use super::{Api, HangUp, Shared};
-use crate::config::{DELAY_MAX, RECORDS_MAX};
+use crate::config::{Config, DELAY_MAX, RECORDS_MAX};
 use crate::delivery::body::shape::{Batch, RefusedReceipt, describe};
 use crate::delivery::{AckError, DEFAULT_MAX_BYTES, reason_from};
-use crate::engine::{Answer, Want};
+use crate::engine::{Answer, RouteId, Want};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 
@@ -28,6 +28,8 @@ type DelayMs = Bounded<0, { DELAY_MAX.as_millis() as i64 }>;
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReceiveRequest {
+    /// Without it, any route that is not pushed. A batch has one route's records.
+    route: Option<String>,
     #[schema(schema_with = Count::optional)]
     max_records: Option<Count>,
     #[schema(schema_with = Count::optional)]
@@ -94,46 +96,54 @@ pub struct Answered {
 ///
 /// Acks the receipts in `ack`, then waits up to `wait_ms` (20,000) for `min_records` (1) and returns
 /// at most `max_records`, `max_per_lane` of one lane and `max_bytes` (4 MiB). The app has `lease_ms`
-/// to answer. The other defaults come from the `delivery` settings. `min_records` may not be above
+/// to answer. The other defaults come from the route's `delivery` settings. `min_records` may not be above
 /// `max_records`.
 #[utoipa::path(post, path = "/v1/receive", tag = "records", request_body = ReceiveRequest, responses(
     (status = 200, description = "A batch, empty if nothing was ready in time.", body = Batch),
+    (status = 409, description = "There is no such route, or every route is pushed.", body = ApiError),
     (status = 503, description = "Stopping. `ack` has been applied.", body = ApiError),
 ))]
 pub async fn receive(
     State(api): Shared,
     Extension(HangUp(hang_up)): Extension<HangUp>,
+    Caller(trace): Caller,
     Body(request): Body<ReceiveRequest>,
 ) -> Result<impl IntoResponse, ApiError> {
-    let delivery = &api.config.delivery;
     let min_records = request.min_records.map_or(1, Count::count);
-    let want = Want {
-        min_records,
-        max_records: request
-            .max_records
-            .map_or(delivery.max_records.max(min_records), Count::count),
-        max_per_lane: request
-            .max_per_lane
-            .map_or(delivery.max_per_lane, Count::count),
-        max_bytes: request
-            .max_bytes
-            .map_or(DEFAULT_MAX_BYTES, ByteCount::count),
-        lease: request.lease_ms.map_or(delivery.lease, LeaseMs::millis),
-        is_push: false,
-    };
-    if want.min_records > want.max_records {
+    let routes = routes_for(&api.config, request.route.as_deref())?;
+    let mut wants = Vec::from_iter(routes.into_iter().map(|route| {
+        let delivery = &api.config.routes[route.0].delivery;
+        Want {
+            route,
+            min_records,
+            max_records: (request.max_records)
+                .map_or(delivery.max_records.max(min_records), Count::count),
+            max_per_lane: (request.max_per_lane).map_or(delivery.max_per_lane, Count::count),
+            max_bytes: (request.max_bytes).map_or(DEFAULT_MAX_BYTES, ByteCount::count),
+            lease: request.lease_ms.map_or(delivery.lease, LeaseMs::millis),
+            is_push: false,
+            is_overdue: false,
+        }
+    }));
+    if min_records > wants[0].max_records {
         return Err(bad_request("min_records is above max_records; lower it"));
     }
     let refused = request
         .ack
         .map(|receipts| answer(&api, &receipts, &Answer::Ack).refused);
     let until = Instant::now() + request.wait_ms.map_or(DEFAULT_WAIT, WaitMs::millis);
-    let batch = match api.lender.receive(want, until).await {
+    let batch = match api.lender.receive((&mut wants, 0), until).await {
         Ok(batch) => batch,
         Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
     };
     let refused = refused.map(|refused| serde_json::to_string(&refused).expect("plain data"));
-    let head = (want.lease, refused.as_deref());
+    let head = (
+        batch.as_ref().map_or(wants[0].lease, |it| it.lease),
+        refused.as_deref(),
+    );
+    batch
+        .iter()
+        .for_each(|batch| api.lender.spans.receive(batch, &trace));
     let body = api.lender.encode(batch, head, Some(hang_up));
     Ok((
         [(
@@ -195,9 +205,10 @@ pub async fn reject(
     State(api): Shared,
     Body(request): Body<RejectRequest>,
 ) -> Result<Json<Answered>, ApiError> {
-    if api.config.dead_letter.topic.is_none() {
+    if let Some(route) = api.lender.route_without_dead_letters(&request.receipts.0) {
+        let key = route.key("dead_letter.topic");
         let remedy =
-            "rejected records need somewhere to go; set dead_letter.topic, or ack or nack them";
+            format!("rejected records need somewhere to go; set {key}, or ack or nack them");
         return Err(ApiError::new(Code::NoDeadLetterTopic, remedy));
     }
     let reject = Answer::Reject {
@@ -213,13 +224,32 @@ pub async fn reject(
     (status = 200, description = "Taken, except those in `refused`.", body = Answered),
 ))]
 pub async fn extend(State(api): Shared, Body(request): Body<ExtendRequest>) -> Json<Answered> {
-    let lease = request
-        .lease_ms
-        .map_or(api.config.delivery.lease, LeaseMs::millis);
+    let lease = request.lease_ms.map(LeaseMs::millis);
     let refused = api.lender.extend(&request.receipts.0, lease);
     Json(Answered {
         refused: describe(refused),
     })
+}
+
+/// The routes that a receive may take from.
+fn routes_for(config: &Config, name: Option<&str>) -> Result<Vec<RouteId>, ApiError> {
+    let routes = (0..)
+        .map(RouteId)
+        .zip(&config.routes)
+        .filter(|(_, route)| match name {
+            Some(name) => route.name.eq_ignore_ascii_case(name),
+            None => route.push.url.is_none() || !config.has_routes(),
+        });
+    let routes = Vec::from_iter(routes.map(|(id, _)| id));
+    if !routes.is_empty() {
+        return Ok(routes);
+    }
+    let known = Vec::from_iter(config.routes.iter().map(|route| &*route.name)).join(", ");
+    let cause = name.map_or("every route is pushed", |_| "there is no such route");
+    Err(ApiError::new(
+        Code::NoSuchRoute,
+        format!("{cause}; set `route` to one of {known}"),
+    ))
 }
 
 fn answer(api: &Api, receipts: &Receipts, answer: &Answer) -> Answered {

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Shared;
+use crate::config::{Concurrency, Route};
 use crate::delivery::body;
 use crate::engine::{LaneReport, Limit, Obstacle, ObstacleKind, PartitionSnapshot, Wait};
 use crate::record::PartitionId;
@@ -25,6 +26,7 @@ pub struct Status {
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct PartitionStatus {
+    pub route: String,
     pub topic: String,
     pub partition: i32,
     /// The group's commit, if it has one.
@@ -34,8 +36,8 @@ pub struct PartitionStatus {
     pub lag: Option<i64>,
     /// Records that are not settled. Each offset that has not been read counts as one.
     pub backlog: Option<u64>,
-    /// The part of the backlog whose lane's first record has gone back, or waits for its schema
-    /// or its dead letter.
+    /// The part of the backlog whose lane's first record has gone back, or waits for its schema,
+    /// its dead letter or `delivery.delay`.
     pub held_up: u64,
     /// Unsettled records in the buffer.
     pub held: usize,
@@ -79,8 +81,9 @@ pub struct LaneStatus {
     pub offset: i64,
     /// How many unsettled records the lane has among those read.
     pub records: u64,
-    /// `worker`, `answer`, `retry`, `dead_letter`, `schema` or `bytes`.
+    /// `worker`, `answer`, `retry`, `delay`, `dead_letter`, `schema` or `bytes`.
     pub waits_for: String,
+    /// What is left of a retry's delay, or of `delivery.delay`.
     pub retry_in_ms: Option<u64>,
     pub failures: u32,
     pub reason: Option<String>,
@@ -96,7 +99,10 @@ pub struct LaneStatus {
 pub async fn status(State(api): Shared) -> Json<Status> {
     let snapshot = api.hub.with(|engine, now| engine.snapshot(now));
     let health = api.hub.health();
-    let partitions = snapshot.partitions.into_iter().map(describe);
+    let partitions = snapshot
+        .partitions
+        .into_iter()
+        .map(|it| describe(&api.config.routes[it.route.0], it));
     Json(Status {
         state: health.state.name().into(),
         reason: health.reason.as_deref().map(str::to_owned),
@@ -107,9 +113,12 @@ pub async fn status(State(api): Shared) -> Json<Status> {
     })
 }
 
-fn describe(partition: PartitionSnapshot) -> PartitionStatus {
-    let limited_by = partition.limit.map(|limit| explain(&partition.id, &limit));
+fn describe(route: &Route, partition: PartitionSnapshot) -> PartitionStatus {
+    let limited_by = partition
+        .limit
+        .map(|limit| explain(route, &partition.id, &limit));
     PartitionStatus {
+        route: route.name.clone(),
         topic: partition.id.topic.to_string(),
         partition: partition.id.number,
         committed: partition.committed,
@@ -138,6 +147,7 @@ fn describe_lane(lane: &LaneReport) -> LaneStatus {
         Wait::Worker => ("worker", None),
         Wait::Answer => ("answer", None),
         Wait::Retry(delay) => ("retry", Some(delay)),
+        Wait::Delay(left) => ("delay", Some(left)),
         Wait::DeadLetter => ("dead_letter", None),
         Wait::Schema => ("schema", None),
         Wait::Bytes => ("bytes", None),
@@ -156,7 +166,7 @@ fn describe_lane(lane: &LaneReport) -> LaneStatus {
     }
 }
 
-fn explain(id: &PartitionId, limit: &Limit) -> LimitedBy {
+fn explain(route: &Route, id: &PartitionId, limit: &Limit) -> LimitedBy {
     let limited_by = |message: &str, offset| LimitedBy {
         code: limit.name().into(),
         message: message.into(),
@@ -169,9 +179,10 @@ fn explain(id: &PartitionId, limit: &Limit) -> LimitedBy {
         Limit::DeadLetterFailing(error)
         | Limit::SchemaRegistry(error)
         | Limit::OverflowFailing(error) => error,
-        Limit::AppDown(reason) => {
-            &format!("the app takes no pushes ({reason}); mend it, or push.url")
-        }
+        Limit::AppDown(reason) => &format!(
+            "the app takes no pushes ({reason}); mend it, or {}",
+            route.key("push.url")
+        ),
         Limit::CrashLoop(deaths) => &format!(
             "the partition's owner has died {deaths} times in a row, so each few records wait for a commit until the one at fault is found"
         ),
@@ -191,6 +202,27 @@ fn explain(id: &PartitionId, limit: &Limit) -> LimitedBy {
         }
         Limit::HotKey => "most records wait behind another of their lane; raise max_per_lane",
         Limit::Buffer => "the buffer is full of unsettled records; raise delivery.buffer",
+        Limit::Delay => &format!(
+            "the next record is not due yet, as {} asks",
+            route.key("delivery.delay")
+        ),
+        Limit::MaxRate => &format!(
+            "records are ready and wait for {}; raise it",
+            route.key("delivery.max_rate")
+        ),
+        Limit::PushConcurrency(most) => &match route.push.concurrency {
+            Concurrency::Fixed(_) => format!(
+                "records are ready, and all {most} pushes that {} allows are unanswered; raise it, or set it to \"auto\"",
+                route.key("push.concurrency")
+            ),
+            Concurrency::Auto => format!(
+                "records are ready, and all {most} pushes that {} allows are unanswered; raise it",
+                route.key("push.max_concurrency")
+            ),
+        },
+        Limit::App if route.push.url.is_some() => {
+            "records are ready and wait for the app, or for push.min_records; make it quicker, or add pods"
+        }
         Limit::App => "records are ready and wait for the app; add workers or raise max_records",
         Limit::Broker => {
             "waiting for the broker, which is slow or far away; check its load and the network on the way"

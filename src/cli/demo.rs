@@ -18,7 +18,9 @@ pub fn run(mut source: Source) -> anyhow::Result<()> {
     source.remove_table("kafka.tls.");
     source.remove_table("kafka.sasl.");
     source.set_default("kafka.group", "demo");
-    source.set_default("kafka.topics", "orders");
+    if !source.has_table("routes.") {
+        source.set_default("kafka.topics", "orders");
+    }
     source.set_default("admin.listen", "127.0.0.1:9480");
     source.set_default("dead_letter.topic", "dlq.{topic}");
     source.set_default("produce.topics", "orders");

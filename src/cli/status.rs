@@ -8,8 +8,10 @@ use std::time::Duration;
 use super::control::Client;
 use super::{print, printable};
 use crate::api::Status;
+use crate::config::DEFAULT_ROUTE;
 
-const HEADINGS: [&str; 12] = [
+const HEADINGS: [&str; 13] = [
+    "ROUTE",
     "TOPIC",
     "PARTITION",
     "COMMITTED",
@@ -87,6 +89,7 @@ fn render(status: &Status) -> String {
                 .map(|limit| (&limit.code, &limit.message)),
         );
         rows.push([
+            cell(Some(&partition.route)),
             cell(Some(&partition.topic)),
             cell(Some(partition.partition)),
             cell(partition.committed),
@@ -101,7 +104,8 @@ fn render(status: &Status) -> String {
             cell(oldest.and_then(|oldest| oldest.reason.as_ref())),
         ]);
     }
-    text += &table(rows);
+    let has_routes = status.partitions.iter().any(|it| it.route != DEFAULT_ROUTE);
+    text += &table(&rows, usize::from(!has_routes));
     text += &render_lanes(status);
     for (code, message) in legend {
         let _ = write!(text, "\n{}", printable(&format!("{code}: {message}")));
@@ -140,20 +144,16 @@ fn render_lanes(status: &Status) -> String {
             cell(Some(lane.waits_for.clone() + &delay.unwrap_or_default())),
         ]
     });
-    table(
-        [LANE_HEADINGS.map(str::to_owned)]
-            .into_iter()
-            .chain(rows)
-            .collect(),
-    )
+    let headings = [LANE_HEADINGS.map(str::to_owned)];
+    table(&Vec::from_iter(headings.into_iter().chain(rows)), 0)
 }
 
-fn table<const N: usize>(rows: Vec<[String; N]>) -> String {
+fn table<const N: usize>(rows: &[[String; N]], first_column: usize) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
     let mut text = String::from("\n");
-    for row in &rows {
-        let cells = row.iter().zip(widths);
+    for row in rows {
+        let cells = row.iter().zip(widths).skip(first_column);
         let line: String = cells
             .map(|(cell, width)| format!("{cell:width$}  "))
             .collect();

@@ -15,6 +15,10 @@ impl Mistakes {
         self.0.extend(more.0);
     }
 
+    pub(super) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.0.retain(|(key, _)| is_kept(key));
+    }
+
     pub(super) fn add(&mut self, key: &str, message: impl Into<String>) {
         self.0.push((key.to_owned(), message.into()));
     }

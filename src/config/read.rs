@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::keys::{self, HEADERS, PROPERTIES, SCHEMA};
 use super::values::{self, Parsed};
-use super::{Api, Config, Mistakes, Source, properties, rules};
+use super::{Api, Config, Mistakes, Source, properties, routes, rules};
 use crate::subscription::check_name;
 
 impl Source {
@@ -16,7 +16,9 @@ impl Source {
         for (key, raw) in &self.values {
             if let Some(name) = key.strip_prefix(PROPERTIES) {
                 mistakes.note(key, properties::check(name, raw, check_property));
-            } else if let Some(name) = key.strip_prefix(HEADERS) {
+            } else if let Some(name) = keys::split_route(key).1.strip_prefix(HEADERS)
+                && !routes::is_unset(key, raw)
+            {
                 mistakes.note(key, values::header(name, raw));
             }
         }
@@ -26,6 +28,7 @@ impl Source {
             let remedy = "{namespace} and {pod} stand for POD_NAMESPACE and POD_NAME";
             mistakes.add("member.instance_id", format!("{cause}; {remedy}"));
         }
+        routes::read(self, &mut config, &mut mistakes);
         rules::check(self, &config, &mut mistakes);
         mistakes.or(config)
     }
@@ -38,7 +41,7 @@ impl Source {
     }
 
     /// serde stops at the first mistake. So each is noted, and gives way to its key's default.
-    fn table<T: DeserializeOwned>(
+    pub(super) fn table<T: DeserializeOwned>(
         &self,
         prefix: &str,
         schema: &Value,
@@ -51,8 +54,9 @@ impl Source {
                 Err(error) => error,
             };
             let path = error.path().to_string();
-            let key = keys::find(&format!("{prefix}{path}")).expect("only a setting can be wrong");
-            mistakes.add(&key.name, error.into_inner().to_string());
+            let name = format!("{prefix}{path}");
+            let key = keys::find(&name).expect("only a setting can be wrong");
+            mistakes.add(&name, error.into_inner().to_string());
             let wrong = path
                 .split('.')
                 .fold(&mut tree, |table, name| &mut table[name]);

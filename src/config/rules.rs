@@ -1,7 +1,6 @@
 //! Rules that span several settings.
 
-use super::{Config, Format, Listen, Mistakes, Protocol, Source, keys};
-use crate::subscription::check_name;
+use super::{Config, Listen, Mistakes, Protocol, Source, keys};
 
 pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
     let is_set = |key: &str| source.values.contains_key(key);
@@ -19,7 +18,6 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
     for (key, is_missing) in [
         ("kafka.brokers", kafka.brokers.is_empty()),
         ("kafka.group", kafka.group.is_empty()),
-        ("kafka.topics", kafka.topics.is_empty()),
     ] {
         let variable = keys::variable(key);
         mistakes.require(
@@ -52,19 +50,12 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         "is false, but certificate files are set; remove one or the other",
     );
     check_sasl(config, is_set, mistakes);
-    check_dead_letters(config, mistakes);
     mistakes.require(
         !(config.commit.overflow_topic.as_ref()).is_some_and(|topic| kafka.topics.matches(topic)),
         "commit.overflow_topic",
         "is a topic that kafka.topics would consume; narrow the subscription, or name another topic",
     );
 
-    let in_order = config.retry.min_delay <= config.retry.max_delay;
-    mistakes.require(
-        in_order,
-        "retry.max_delay",
-        "is below retry.min_delay; raise it",
-    );
     let is_local =
         !matches!(config.api.listen, Listen::Tcp(address) if !address.ip().is_loopback());
     let remedy = "is reachable from outside the pod, and the API can read and settle records; use loopback or set api.token_file";
@@ -76,25 +67,6 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         "admin.listen",
         "is the same as api.listen; choose another port",
     );
-
-    let delivery = &config.delivery;
-    for (key, format) in [
-        ("delivery.key_format", delivery.key_format),
-        ("delivery.value_format", delivery.value_format),
-    ] {
-        if format == Format::Schema {
-            mistakes.require(
-                cfg!(feature = "schema"),
-                key,
-                "needs a build with the `schema` feature",
-            );
-            mistakes.require(
-                is_set("schema_registry.url"),
-                key,
-                "needs schema_registry.url as well",
-            );
-        }
-    }
 }
 
 /// Settings that mean nothing without another.
@@ -140,34 +112,4 @@ fn check_sasl(config: &Config, is_set: impl Fn(&str) -> bool, mistakes: &mut Mis
         "kafka.sasl.mechanism",
         format!("{mechanism} needs {needs}, under kafka.sasl"),
     );
-}
-
-fn check_dead_letters(config: &Config, mistakes: &mut Mistakes) {
-    let has_topic = config.dead_letter.topic.is_some();
-    let remedy = "needs dead_letter.topic, where rejected records go";
-    mistakes.require(
-        has_topic || config.push.reject_statuses.is_empty(),
-        "push.reject_statuses",
-        remedy,
-    );
-
-    let topics = &config.kafka.topics;
-    let examples = topics.examples();
-    for topic in examples
-        .iter()
-        .map(String::as_str)
-        .chain(examples.is_empty().then_some("topic"))
-    {
-        let Some(dead_letters) = config.dead_letter_topic(topic) else {
-            return;
-        };
-        if let Err(cause) = check_name(&dead_letters) {
-            let message = format!("{cause}; only {{topic}} and {{group}} are filled in");
-            return mistakes.require(false, "dead_letter.topic", message);
-        }
-        let message = format!(
-            "gives {dead_letters:?}, which kafka.topics would consume again; narrow the subscription, or begin the name differently, as in \"dlq.{{topic}}\""
-        );
-        mistakes.require(!topics.matches(&dead_letters), "dead_letter.topic", message);
-    }
 }

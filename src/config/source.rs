@@ -8,7 +8,7 @@ use config::{Environment, Source as _, ValueKind};
 use serde_json::Value;
 
 use super::keys::{self, HEADERS, KEYS, PROPERTIES};
-use super::values::{QUOTE_IT, spelling};
+use super::values::{QUOTE_IT, is_blank, spelling};
 use super::{Mistakes, properties};
 
 #[derive(Default)]
@@ -63,9 +63,8 @@ impl Source {
         }
         source.note_misspelt_variables();
         // An empty variable, as templates leave behind, means the default.
-        source
-            .values
-            .retain(|_, raw| !matches!(raw, Value::String(text) if text.trim().is_empty()));
+        // In a route that is not the same as leaving it out, which inherits.
+        (source.values).retain(|name, raw| !is_blank(raw) || keys::split_route(name).0.is_some());
         Ok(source)
     }
 
@@ -74,6 +73,10 @@ impl Source {
         self.values
             .entry(name.into())
             .or_insert_with(|| value.into());
+    }
+
+    pub fn has_table(&self, prefix: &str) -> bool {
+        self.values.keys().any(|name| name.starts_with(prefix))
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
@@ -96,7 +99,10 @@ impl Source {
                 .map(|(name, raw)| (name.as_str(), raw.clone())),
         );
         let mut values: Vec<_> = values.into_iter().collect();
-        values.sort_by_key(|(name, _)| keys::find(name).and_then(|key| KEYS.element_offset(key)));
+        values.sort_by_key(|&(name, _)| {
+            let place = keys::find(name).and_then(|key| KEYS.element_offset(key));
+            (keys::split_route(name).0, place)
+        });
 
         let mut lines = String::new();
         for (name, raw) in values {
@@ -140,7 +146,7 @@ impl Source {
         match value.kind {
             ValueKind::Nil => {}
             // YAML reads a bare `{pod}` as a table.
-            ValueKind::Table(_) if KEYS.iter().any(|key| key.name == name) => {
+            ValueKind::Table(_) if keys::find(name).is_some_and(|key| !key.name.ends_with('*')) => {
                 let remedy = "takes a value, not a table; put text that has braces in quotes";
                 self.mistakes.add(name, remedy);
             }
@@ -192,7 +198,7 @@ impl Source {
 
 fn is_secret(name: &str) -> bool {
     name == "kafka.sasl.password"
-        || name.starts_with(HEADERS)
+        || keys::split_route(name).1.starts_with(HEADERS)
         || name
             .strip_prefix(PROPERTIES)
             .is_some_and(properties::is_secret)
@@ -200,11 +206,14 @@ fn is_secret(name: &str) -> bool {
 
 /// A variable's name can hold neither dots nor hyphens.
 fn key_of_variable(name: String) -> String {
-    match (name.strip_prefix(PROPERTIES), name.strip_prefix(HEADERS)) {
+    let header = keys::split_route(&name).1.strip_prefix(HEADERS);
+    match (name.strip_prefix(PROPERTIES), header) {
         (Some(property), _) if property != "log_level" => {
             PROPERTIES.to_owned() + &property.replace('_', ".")
         }
-        (_, Some(header)) => HEADERS.to_owned() + &header.replace('_', "-"),
+        (_, Some(header)) => {
+            name[..name.len() - header.len()].to_owned() + &header.replace('_', "-")
+        }
         _ => name,
     }
 }

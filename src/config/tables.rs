@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, StatusCode, Uri};
@@ -11,7 +12,8 @@ use secrecy::SecretString;
 use serde::Deserialize;
 
 use super::values::*;
-use super::{Listen, RECORDS_MAX};
+use super::{Concurrency, Listen, RECORDS_MAX};
+use crate::filter::Expression;
 use crate::subscription::Subscription;
 
 #[derive(Deserialize, JsonSchema)]
@@ -29,6 +31,25 @@ pub struct Config {
     pub produce: Produce,
     pub schema_registry: SchemaRegistry,
     pub log: Log,
+    /// A [route](routes.md): `routes.NAME.topics`, and its own `delivery` (all but `buffer`), `retry`,
+    /// `dead_letter` and `push` settings. The ones above are its defaults; `false` unsets one.
+    #[serde(deserialize_with = "read_apart")]
+    #[schemars(with = "BTreeMap<String, Route>")]
+    pub routes: Vec<Route>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Route {
+    #[serde(skip)]
+    pub name: String,
+    /// A list of topics and patterns, as in `kafka.topics`.
+    #[serde(deserialize_with = "topics")]
+    #[schemars(with = "Vec<String>")]
+    pub topics: Subscription,
+    pub delivery: Delivery,
+    pub retry: Retry,
+    pub dead_letter: DeadLetter,
+    pub push: Push,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -39,8 +60,9 @@ pub struct Kafka {
     /// Required. The consumer group.
     #[serde(deserialize_with = "required_text")]
     pub group: String,
-    /// Required. A list of topics. One that begins with `^` is a pattern, matched from the start of
-    /// the name; end it with `$` to match the whole name.
+    /// Required unless there are routes. A list of topics. One that begins with `^` is a pattern,
+    /// matched from the start of the name; end it with `$` to match the whole name.
+    // Once the config has been read, it has every route's topics.
     #[serde(deserialize_with = "topics")]
     #[schemars(with = "Vec<String>")]
     pub topics: Subscription,
@@ -174,6 +196,17 @@ pub struct Delivery {
     /// `text`, `json`, `base64` or `schema`.
     #[schemars(extend("default" = "text"))]
     pub value_format: Format,
+    /// A CEL expression. A record for which it is false is settled, and never reaches the app.
+    #[serde(deserialize_with = "filter")]
+    #[schemars(with = "String")]
+    pub filter: Option<Arc<Expression>>,
+    /// The most deliveries a second from this pod, retries included. It may be a fraction.
+    #[serde(deserialize_with = "rate")]
+    pub max_rate: Option<f64>,
+    /// A record is lent no sooner than this after its timestamp.
+    #[serde(deserialize_with = "delay")]
+    #[schemars(with = "String", extend("default" = "0s"))]
+    pub delay: Duration,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -239,17 +272,32 @@ pub struct Admin {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Push {
-    /// An `http://` URL to POST batches to. Without it, the app calls `/v1/receive`.
+    /// An `http://` URL to POST records to. Without it, the app calls `/v1/receive`.
     #[serde(deserialize_with = "http_url")]
     #[schemars(with = "String")]
     pub url: Option<Uri>,
-    /// The most unanswered pushes.
-    #[schemars(range(min = 1, max = 10_000), extend("default" = 8))]
-    pub concurrency: usize,
-    /// The most records in a push.
+    /// `batch`, or one record a push as `raw`, `cloudevents` or `dapr`.
+    #[schemars(extend("default" = "batch"))]
+    pub format: PushFormat,
+    /// The most unanswered pushes, or `auto` to find what the app can take.
+    #[serde(deserialize_with = "concurrency")]
+    #[schemars(with = "String", extend("type" = ["integer", "string"], "default" = 8))]
+    pub concurrency: Concurrency,
+    /// As far as `auto` may go.
+    #[schemars(range(min = 1, max = CONCURRENCY_MAX), extend("default" = 256))]
+    pub max_concurrency: usize,
+    /// A push waits for this many records, for at most `max_wait`.
+    #[schemars(range(min = 1, max = RECORDS_MAX), extend("default" = 1))]
+    pub min_records: usize,
+    /// Goes with `min_records`.
+    #[serde(deserialize_with = "max_wait")]
+    #[schemars(with = "String", extend("default" = "1s"))]
+    pub max_wait: Duration,
+    /// The most records in a push. It rises to `min_records` unless it is set.
     #[schemars(range(min = 1, max = RECORDS_MAX), extend("default" = 1))]
     pub max_records: usize,
-    /// `response`: a 2xx acks the batch. `explicit`: the app answers through the API.
+    /// `response`: a 2xx acks the batch. `body`: it acks all that its body does not nack or reject.
+    /// `explicit`: the app answers through the API.
     #[schemars(extend("default" = "response"))]
     pub ack: PushAck,
     /// A list of statuses that dead-letter the batch at once.
@@ -260,7 +308,7 @@ pub struct Push {
     #[serde(deserialize_with = "headers")]
     #[schemars(with = "BTreeMap<String, String>")]
     pub headers: HeaderMap,
-    /// A file that holds a token to send as `Authorization: Bearer`.
+    /// A file that holds a token to send as `Authorization: Bearer`, or `dapr-api-token` under `dapr`.
     #[serde(deserialize_with = "file")]
     pub token_file: Option<PathBuf>,
 }
@@ -315,6 +363,7 @@ choices! {
     OnStop: Auto, Stay, Leave;
     Ordering: Key, Partition, None;
     Format: Text, Json, Base64, Schema;
-    PushAck: Response, Explicit;
+    PushAck: Response, Body, Explicit;
+    PushFormat: Batch, Raw, CloudEvents, Dapr;
     LogFormat: Text, Json;
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri, header};
@@ -11,13 +12,15 @@ use secrecy::SecretString;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{DELAY_MAX, Listen};
+use super::{Concurrency, DELAY_MAX, Listen};
+use crate::filter::Expression;
 use crate::plumbing::secret;
 use crate::subscription::{Subscription, check_name};
 
 pub type Parsed<T> = Result<T, String>;
 
 pub const QUOTE_IT: &str = "is text, and would not be read as written; put it in quotes";
+pub const CONCURRENCY_MAX: u64 = 10_000;
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -57,11 +60,27 @@ readers! {
     interval(raw) -> Duration = duration(&spelling(raw), MILLISECOND..=HOUR);
     session_timeout(raw) -> Duration = duration(&spelling(raw), 2_000 * MILLISECOND..=HOUR);
     revoke_timeout(raw) -> Duration = duration(&spelling(raw), Duration::ZERO..=23 * HOUR);
+    max_wait(raw) -> Duration = duration(&spelling(raw), 10 * MILLISECOND..=HOUR);
+    filter(raw) -> Option<Arc<Expression>> = optional(raw, |it| Expression::compile(it).map(Arc::new));
+    rate(raw) -> Option<f64> = optional(raw, |text| {
+        let rate = text.parse().ok().filter(|rate| (0.001..=1e9).contains(rate));
+        rate.ok_or(format!("{text:?} is not a number of records a second, from 0.001 to 1000000000"))
+    });
+    concurrency(raw) -> Concurrency = match spelling(raw).trim() {
+        text if text.eq_ignore_ascii_case("auto") => Ok(Concurrency::Auto),
+        text => (number(text, 1..=CONCURRENCY_MAX).map(|it| Concurrency::Fixed(it as usize)))
+            .map_err(|cause| cause + ", or \"auto\""),
+    };
     level(raw) -> tracing::Level = Ok(spelling(raw).parse().unwrap_or(tracing::Level::WARN));
     // The entries of these two are checked one by one, so that each mistake has its key.
     properties(raw) -> BTreeMap<String, SecretString> =
         Ok(entries(raw).map(|(name, raw)| (name.clone(), spelling(raw).trim().into())).collect());
     headers(raw) -> HeaderMap = Ok(entries(raw).flat_map(|(name, raw)| header(name, raw)).collect());
+}
+
+/// For a table that is filled in afterwards.
+pub fn read_apart<'de, D: Deserializer<'de>, T: Default>(input: D) -> Result<T, D::Error> {
+    serde::de::IgnoredAny::deserialize(input).map(|_| T::default())
 }
 
 /// A raw value in the JSON type that its schema gives, since a variable can hold only text.
@@ -99,6 +118,10 @@ pub fn spelling(raw: &Value) -> String {
         Value::Array(items) => Vec::from_iter(items.iter().map(spelling)).join(","),
         other => other.to_string(),
     }
+}
+
+pub fn is_blank(raw: &Value) -> bool {
+    raw.as_str().is_some_and(|text| text.trim().is_empty())
 }
 
 /// The parser has lost the spelling of a number or a boolean: `007` is 7.

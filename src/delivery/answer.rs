@@ -1,8 +1,10 @@
 //! The app's answers, and an operator's skip.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Lender;
+use crate::config::Route;
 use crate::engine::{Answer, NotStored, Reason, Receipt, Refused, SkipError};
 use crate::hub::CommitWatch;
 use crate::kafka::{Operator, OperatorError};
@@ -59,8 +61,34 @@ impl Lender {
         (watch.stored_within(COMMIT_TIMEOUT).await).map_err(AckError::NotStored)
     }
 
-    pub fn extend(&self, receipts: &[Receipt], lease: Duration) -> Refused {
-        (self.hub).with(|engine, now| engine.handle_extend(now, receipts, lease))
+    /// Without `lease`, each is extended by its route's.
+    pub fn extend(&self, receipts: &[Receipt], lease: Option<Duration>) -> Refused {
+        self.hub.with(|engine, now| {
+            let mut by_route = BTreeMap::<_, Vec<_>>::new();
+            for &receipt in receipts {
+                let route = engine.route_of(receipt).unwrap_or_default();
+                by_route.entry(route).or_default().push(receipt);
+            }
+            let refused = by_route.into_iter().flat_map(|(route, receipts)| {
+                let lease = lease.unwrap_or(self.config.routes[route.0].delivery.lease);
+                engine.handle_extend(now, &receipts, lease)
+            });
+            refused.collect()
+        })
+    }
+
+    /// A route that has no dead-letter topic, if one of the receipts is of such a route or all are so.
+    pub fn route_without_dead_letters(&self, receipts: &[Receipt]) -> Option<&Route> {
+        let (routes, lacks) = (&self.config.routes, |it: &&Route| {
+            it.dead_letter.topic.is_none()
+        });
+        let named = self.hub.with(|engine, _| {
+            let named = receipts.iter().filter_map(|&it| engine.route_of(it));
+            named.map(|id| &routes[id.0]).find(lacks)
+        });
+        named.or(routes
+            .first()
+            .filter(|_| routes.iter().all(|it| lacks(&it))))
     }
 
     /// Settles the record at `offset`, or passes over what cannot be read there, and commits.
@@ -80,7 +108,8 @@ impl Lender {
             let watch = (self.hub).with(|engine, now| engine.handle_skip(now, id, offset, discard));
             let watch = CommitWatch::new(&self.hub, watch.map_err(SkipFailure::Refused)?);
             tracing::warn!(partition = %id, offset, "an operator is skipping a record");
-            let writing = DEAD_LETTER_TIMEOUT * self.config.dead_letter.topic.is_some().into();
+            let writing =
+                DEAD_LETTER_TIMEOUT * self.config.dead_letter_topic(&id.topic).is_some().into();
             (watch, None, writing + COMMIT_TIMEOUT)
         };
         (watch.stored_within(timeout).await).map_err(SkipFailure::NotStored)?;

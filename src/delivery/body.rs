@@ -10,7 +10,7 @@ use std::time::Duration;
 use base64::Engine as _;
 use serde_json::value::RawValue;
 
-use self::fields::Fields;
+pub(super) use self::fields::Fields;
 use crate::config::{Config, Format};
 use crate::engine::{Batch, Reason, SchemasOf};
 use crate::json;
@@ -25,28 +25,62 @@ const RECORD_ENVELOPE_BYTES: usize = 208;
 pub const PIECE_GROWTH_BYTES: usize = 16 << 20;
 const NOT_BASE64: &str = "must be a string of padded, standard base64";
 
+/// One route's.
 pub struct Codec {
-    pub key_format: Format,
-    pub value_format: Format,
+    key_format: Format,
+    value_format: Format,
+    /// The member that names the route in a batch, where there are routes.
+    route_member: Vec<u8>,
+    /// All routes share it.
     #[cfg(feature = "schema")]
-    registry: Option<crate::schema::Registry>,
+    registry: Option<Arc<crate::schema::Registry>>,
     pub(super) metrics: Arc<Metrics>,
     log: Throttle,
 }
 
 impl Codec {
-    pub fn new(config: &Config, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
-        let (key_format, value_format) = (config.delivery.key_format, config.delivery.value_format);
-        Ok(Self {
-            key_format,
-            value_format,
+    pub fn for_each_route(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<Vec<Self>> {
+        #[cfg(feature = "schema")]
+        let registry = (config.routes.iter())
+            .any(|it| [it.delivery.key_format, it.delivery.value_format].contains(&Format::Schema))
+            .then(|| crate::schema::Registry::new(&config.schema_registry).map(Arc::new))
+            .transpose()?;
+        let codecs = config.routes.iter().map(|route| Self {
+            key_format: route.delivery.key_format,
+            value_format: route.delivery.value_format,
+            route_member: match config.has_routes() {
+                true => [shape::Batch::route, format!("{:?}", route.name).as_bytes()].concat(),
+                false => Vec::new(),
+            },
             #[cfg(feature = "schema")]
-            registry: ([key_format, value_format].contains(&Format::Schema))
-                .then(|| crate::schema::Registry::new(&config.schema_registry))
-                .transpose()?,
-            metrics,
+            registry: registry.clone(),
+            metrics: metrics.clone(),
             log: Throttle::default(),
-        })
+        });
+        Ok(codecs.collect())
+    }
+
+    #[inline]
+    pub fn format(&self, field: Field) -> Format {
+        match field {
+            Field::Key => self.key_format,
+            Field::Value => self.value_format,
+        }
+    }
+
+    /// How the engine tells which schemas a record needs.
+    pub fn schemas_of(&self) -> Option<SchemasOf> {
+        fn name(record: &Record, field: Field) -> Option<SchemaName> {
+            Frame::of(&record.parts(), field).map(|frame| frame.name)
+        }
+        match (self.key_format, self.value_format) {
+            (Format::Schema, Format::Schema) => {
+                Some(|it| [name(it, Field::Key), name(it, Field::Value)])
+            }
+            (Format::Schema, _) => Some(|it| [name(it, Field::Key), None]),
+            (_, Format::Schema) => Some(|it| [None, name(it, Field::Value)]),
+            _ => None,
+        }
     }
 
     pub fn uses_schemas(&self) -> bool {
@@ -95,6 +129,18 @@ impl Codec {
         let receipt = batch.map_or("null".into(), |batch| format!("\"{}\"", batch.receipt));
         out.extend(opening(shape::Batch::receipt, &receipt));
         json::put_number(&mut out, shape::Batch::lease_ms, lease.as_millis());
+        if let Some(batch) = batch {
+            out.extend_from_slice(&self.route_member);
+            if let Some(shortage) = batch.shortage {
+                out.extend(
+                    [
+                        shape::Batch::limited_by,
+                        format!("{:?}", shortage.name()).as_bytes(),
+                    ]
+                    .concat(),
+                );
+            }
+        }
         if let Some(refused) = refused {
             out.extend([shape::Batch::refused, refused.as_bytes()].concat());
         }
@@ -157,21 +203,6 @@ impl Codec {
 /// An object as far as the start of its first member's value.
 fn opening(member: &[u8], value: &str) -> Vec<u8> {
     [b"{", &member[1..], value.as_bytes()].concat()
-}
-
-/// How the engine tells which schemas a record needs.
-pub fn schemas_of(config: &Config) -> Option<SchemasOf> {
-    fn name(record: &Record, field: Field) -> Option<SchemaName> {
-        Frame::of(&record.parts(), field).map(|frame| frame.name)
-    }
-    match (config.delivery.key_format, config.delivery.value_format) {
-        (Format::Schema, Format::Schema) => {
-            Some(|it| [name(it, Field::Key), name(it, Field::Value)])
-        }
-        (Format::Schema, _) => Some(|it| [name(it, Field::Key), None]),
-        (_, Format::Schema) => Some(|it| [None, name(it, Field::Value)]),
-        _ => None,
-    }
 }
 
 /// Enough that typical text never makes the buffer grow.

@@ -6,12 +6,15 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 use super::Lender;
+use crate::engine::RouteId;
 use crate::hub::Hub;
 use crate::kafka::{DeadLetters, Snapshots};
 
 /// The rest wait in the engine, where they take no more room.
 const WRITES_AT_ONCE: usize = 256;
 const SCHEMA_FETCHES_AT_ONCE: usize = 8;
+/// All routes' codecs share one registry.
+const ANY_ROUTE: RouteId = RouteId(0);
 
 pub fn spawn(hub: &Arc<Hub>, letters: DeadLetters, snapshots: Snapshots, lender: Arc<Lender>) {
     let (letters, snapshots) = (Arc::new(letters), Arc::new(snapshots));
@@ -40,7 +43,7 @@ async fn fetch_schemas(hub: Arc<Hub>, lender: Arc<Lender>) {
     loop {
         tokio::select! {
             biased;
-            key = hub.clone().next_schema() => match lender.codec.has_schema(&key) {
+            key = hub.clone().next_schema() => match lender.codec(ANY_ROUTE).has_schema(&key) {
                 true => hub.with(|engine, now| engine.handle_schema(now, key, Ok(()))),
                 false => _ = uncached.insert(key),
             },
@@ -48,7 +51,7 @@ async fn fetch_schemas(hub: Arc<Hub>, lender: Arc<Lender>) {
                 let key = uncached.pop_first().expect("it is not empty");
                 let (hub, lender) = (hub.clone(), lender.clone());
                 tokio::spawn(async move {
-                    let fetched = lender.codec.fetch_schema(&key).await;
+                    let fetched = lender.codec(ANY_ROUTE).fetch_schema(&key).await;
                     hub.with(|engine, now| engine.handle_schema(now, key, fetched));
                     drop(place);
                 });

@@ -3,7 +3,6 @@
 use std::convert::Infallible;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -11,17 +10,16 @@ use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::{Notify, mpsc};
 
-use super::Budget;
-use super::body::{Codec, PIECE_GROWTH_BYTES};
+use super::body::Codec;
+use super::routes::{self, Route};
+use super::{Budget, Spans};
 use crate::config::Config;
-use crate::engine::{Batch, Want};
+use crate::engine::{Batch, RouteId, Want};
 use crate::hub::{Hub, Stopping};
 use crate::metrics::Metrics;
 use crate::plumbing::Throttle;
 
 pub const DEFAULT_MAX_BYTES: usize = 4 << 20;
-/// Until a batch has shown otherwise, a schema is taken to make this much JSON of each byte.
-const FIRST_GROWTH: usize = 64;
 /// While it waits for the budget, a receive looks this often whether the sidecar is stopping.
 const STOP_CHECK_PERIOD: Duration = Duration::from_millis(250);
 /// A reply smaller than this goes straight into the socket's buffer.
@@ -30,13 +28,13 @@ const WATCHED_BYTES: usize = 64 << 10;
 const UNREAD_GRACE: Duration = Duration::from_secs(1);
 
 pub struct Lender {
-    pub codec: Codec,
+    pub hub: Arc<Hub>,
     pub budget: Arc<Budget>,
+    pub spans: Spans,
     pub(super) config: Arc<Config>,
-    pub(super) hub: Arc<Hub>,
+    pub(super) metrics: Arc<Metrics>,
     pub(super) log: Throttle,
-    /// How many bytes of JSON each byte of the last batch made.
-    growth: AtomicUsize,
+    routes: Vec<Route>,
 }
 
 /// The body of a reply or a push. It is nearly always one piece. One that a schema has made huge is
@@ -52,26 +50,38 @@ pub struct Encoded {
 type Unsent = Option<mpsc::Sender<Infallible>>;
 
 impl Lender {
-    pub fn new(config: Arc<Config>, hub: Arc<Hub>, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+    pub fn new(config: Arc<Config>, metrics: Arc<Metrics>) -> anyhow::Result<Self> {
+        let (routes, settings) = routes::open(&config, &metrics)?;
         Ok(Self {
-            codec: Codec::new(&config, metrics)?,
+            hub: Arc::new(Hub::new(settings)),
             budget: Budget::new(config.delivery.buffer_bytes),
-            growth: AtomicUsize::new(FIRST_GROWTH),
+            spans: Spans::from_environment(&config),
             log: Throttle::default(),
+            routes,
             config,
-            hub,
+            metrics,
         })
     }
 
-    /// Waits for a batch, and for room for its body. The codec has the schemas of whatever the
-    /// engine lends.
-    pub async fn receive(&self, mut want: Want, until: Instant) -> Result<Option<Batch>, Stopping> {
-        let growth = self.growth.load(Ordering::Relaxed);
-        if self.codec.uses_schemas() && growth > 1 {
-            want.max_bytes = want.max_bytes.min(PIECE_GROWTH_BYTES / (growth - 1));
+    pub(super) fn codec(&self, route: RouteId) -> &Codec {
+        &self.routes[route.0].codec
+    }
+
+    /// Waits for a batch for one of `wants`, and for room for its body. The codec has the schemas
+    /// of whatever the engine lends. `idle` is as for [`Hub::receive`].
+    pub async fn receive(
+        &self,
+        (wants, idle): (&mut [Want], usize),
+        until: Instant,
+    ) -> Result<Option<Batch>, Stopping> {
+        for want in &mut *wants {
+            want.max_bytes = want.max_bytes.min(self.routes[want.route.0].piece_bytes());
         }
         loop {
-            let batch = (self.hub.receive(want, until, || self.budget.has_room())).await?;
+            let batch = (self
+                .hub
+                .receive((wants, idle), until, || self.budget.has_room()))
+            .await?;
             if batch.is_some() || Instant::now() >= until {
                 batch.iter().for_each(|batch| self.count_deliveries(batch));
                 return Ok(batch);
@@ -91,11 +101,12 @@ impl Lender {
         (lease, refused): (Duration, Option<&str>),
         hang_up: Option<Arc<Notify>>,
     ) -> Encoded {
-        let (piece, done) = self.codec.encode(batch.as_ref(), lease, refused);
-        if let Some(batch) = batch.as_ref().filter(|_| self.codec.uses_schemas()) {
+        let route = &self.routes[batch.as_ref().map_or(0, |batch| batch.route.0)];
+        let (piece, done) = route.codec.encode(batch.as_ref(), lease, refused);
+        if let Some(batch) = batch.as_ref().filter(|_| route.codec.uses_schemas()) {
             let sizes = batch.records[..done].iter().map(|it| it.record.size());
             let grown = piece.len().saturating_sub(Codec::envelope_bytes(done));
-            (self.growth).store(grown / sizes.sum::<usize>(), Ordering::Relaxed);
+            route.note_growth(grown / sizes.sum::<usize>());
         }
         let watched = batch.as_ref().filter(|_| piece.len() > WATCHED_BYTES);
         let unsent = watched.zip(hang_up).map(|(batch, hang_up)| {
@@ -121,11 +132,21 @@ impl Lender {
         }
     }
 
+    /// A body that is ready as it is.
+    pub(super) fn whole(&self, body: Vec<u8>) -> Encoded {
+        Encoded {
+            piece: Some(self.count(body, &None)),
+            rest: None,
+            unsent: None,
+        }
+    }
+
     fn count_deliveries(&self, batch: &Batch) {
-        let delivered = &self.codec.metrics.records_delivered_total;
+        let delivered = &self.metrics.records_delivered_total;
+        let route = &*self.config.routes[batch.route.0].name;
         for same_topic in batch.partitions.chunk_by(|a, b| a.0.topic == b.0.topic) {
             let count: usize = same_topic.iter().map(|(_, count)| count).sum();
-            (delivered.with_label_values(&[&*same_topic[0].0.topic])).inc_by(count as u64);
+            (delivered.with_label_values(&[route, &*same_topic[0].0.topic])).inc_by(count as u64);
         }
     }
 
@@ -148,7 +169,7 @@ impl Body for Encoded {
     ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
         let piece = self.piece.take().or_else(|| {
             let (lender, batch, done) = self.rest.take()?;
-            let (piece, done) = lender.codec.encode_from(&batch, done);
+            let (piece, done) = lender.codec(batch.route).encode_from(&batch, done);
             let piece = lender.count(piece, &self.unsent);
             self.rest = (done < batch.records.len()).then_some((lender, batch, done));
             Some(piece)

@@ -7,6 +7,7 @@ mod lend;
 mod ownership;
 mod read;
 mod snapshot;
+mod suspect;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,15 +15,15 @@ use std::time::{Duration, Instant};
 
 pub use self::answer::Answer;
 pub use self::dead_letter::{Letter, SkipError};
-use self::lend::Suspect;
 pub use self::read::{Read, Reset, Stream};
 pub use self::snapshot::{Limit, PartitionSnapshot, Retention, Snapshot, TopicCounts};
+use self::suspect::Suspect;
 use super::commits::{Commits, Watches};
 use super::flow::{Demand, FirstReads, Passes};
-use super::ids::{PartitionIndex, Ticket};
+use super::ids::{PartitionIndex, RouteId, RouteSet, Ticket};
 use super::partition::{Partition, Partitions, Rules};
-use super::policy::{Policy, Schemas};
-use super::schedule::{Leases, Pauses, Refusal};
+use super::policy::{Pace, Policy, Schemas};
+use super::schedule::{Gate, Leases, Pauses, Refusal};
 use super::settings::{Clock, Settings};
 
 /// How often memory is given back, and the keys of the oldest parked lanes are looked up.
@@ -31,8 +32,8 @@ const TIDY_PERIOD: Duration = Duration::from_secs(2);
 /// Which of the engine's drivers have something new to poll for.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Wakeups {
-    /// [`Engine::lend`] may now give a batch.
-    pub receivers: bool,
+    /// [`Engine::lend`] may now give a batch of these routes.
+    pub receivers: RouteSet,
     /// A lease or an outage of the app has ended, or a commit watch has its outcome.
     pub watchers: bool,
     /// [`Engine::poll_flow`] has news for the first reader.
@@ -67,8 +68,7 @@ pub struct Engine {
     partitions: Partitions,
     leases: Leases,
     pauses: Pauses,
-    policy: Policy,
-    schemas: Option<Schemas>,
+    routes: Vec<Route>,
     suspect: Option<Suspect>,
     commits: Commits,
     watches: Watches,
@@ -84,32 +84,49 @@ pub struct Engine {
     wakeups: Wakeups,
 }
 
+struct Route {
+    policy: Policy,
+    gate: Gate,
+    pace: Option<Pace>,
+}
+
 struct Topic {
     name: Arc<str>,
+    route: RouteId,
     counts: TopicCounts,
     retention: Retention,
+}
+
+impl Route {
+    fn next_timeout(&self) -> Option<Instant> {
+        let schema = self.gate.schemas.as_ref().and_then(Schemas::next_timeout);
+        let pace = self.pace.as_ref().and_then(Pace::next_timeout);
+        schema.into_iter().chain(pace).min()
+    }
 }
 
 impl Engine {
     pub fn new(settings: Settings, clock: Clock) -> Self {
         let now = clock.began();
         let commits = Commits::new(&settings, now);
+        let routes = Vec::from_iter(settings.routes.iter().map(|route| Route {
+            policy: Policy::new(route, settings.seed, now),
+            gate: Gate::new(route, clock),
+            pace: route.max_rate.map(|rate| Pace::new(rate, now)),
+        }));
         Self {
             rules: Rules {
-                ordering: settings.ordering,
                 clock,
                 room: commits.room(),
                 seed: settings.seed,
             },
-            partitions: Partitions::default(),
-            leases: Leases::new(settings.seed),
+            partitions: Partitions::new(routes.len()),
+            leases: Leases::new(settings.seed, routes.len()),
             pauses: Pauses::default(),
-            policy: Policy::new(&settings, now),
-            schemas: settings.schemas_of.map(Schemas::new),
             suspect: None,
             commits,
             watches: Watches::default(),
-            demand: Demand::new(settings.buffer_bytes),
+            demand: Demand::new(now, settings.buffer_bytes, routes.len()),
             first_reads: FirstReads::new(now),
             passes: Passes::new(now),
             letters: VecDeque::new(),
@@ -118,6 +135,7 @@ impl Engine {
             tidy_at: now,
             alarm: None,
             wakeups: Wakeups::default(),
+            routes,
             settings,
         }
     }
@@ -130,7 +148,7 @@ impl Engine {
     pub fn poll_timeout(&mut self) -> Option<Instant> {
         self.alarm = (self.partitions.iter().filter_map(Partition::next_timeout))
             .chain(self.leases.next_deadline().map(|(at, _)| at))
-            .chain(self.schemas.as_ref().and_then(Schemas::next_timeout))
+            .chain(self.routes.iter().filter_map(Route::next_timeout))
             .min();
         self.alarm
     }
@@ -146,16 +164,20 @@ impl Engine {
             self.partitions[index].handle_timeout(now);
             self.sync(now, index);
         }
-        if let Some(schemas) = &mut self.schemas {
-            schemas.handle_timeout(now);
-            self.wakeups.schemas |= schemas.has_questions();
+        for (id, route) in (0..).map(RouteId).zip(&mut self.routes) {
+            if let Some(schemas) = &mut route.gate.schemas {
+                schemas.handle_timeout(now);
+                self.wakeups.schemas |= schemas.has_questions();
+            }
+            let is_allowed = route.pace.as_mut().is_some_and(|it| it.handle_timeout(now));
+            self.wakeups.receivers.add_if(id, is_allowed);
         }
     }
 
     /// Carries what has happened in a partition to the other parts. Call it after any change.
     fn sync(&mut self, now: Instant, index: PartitionIndex) {
         let partition = &mut self.partitions[index];
-        let was_sated = partition.is_sated(self.rules.ordering);
+        let was_sated = partition.is_sated();
         partition.admit(now, &self.rules);
         let news = partition.lanes.take_news();
         if news.has_settled {
@@ -164,6 +186,7 @@ impl Engine {
         if news.has_settled || news.has_notes {
             partition.checkpoint.touch(now);
         }
+        self.topics[partition.topic].counts.filtered += news.filtered;
         self.wakeups.letters |= !news.letters.is_empty();
         let ownership = partition.ownership;
         self.letters
@@ -172,17 +195,17 @@ impl Engine {
                 slot,
                 offset,
             }));
-        self.wakeups.reader |= self.demand.note_freed(news.freed_bytes)
-            || (was_sated && !partition.is_sated(self.rules.ordering));
+        self.wakeups.reader |=
+            self.demand.note_freed(news.freed_bytes) || (was_sated && !partition.is_sated());
         self.wakeups.rereader |=
             news.has_claims || (news.freed_bytes > 0 && self.passes.is_out_of_room());
         let is_awaited = partition.is_opening() || partition.deaths.is_wary();
         self.wakeups.member |= (partition.is_draining() && partition.is_drained())
             || (is_awaited && partition.checkpoint.is_dirty());
 
-        let timeout = partition.next_timeout();
+        let (timeout, route) = (partition.next_timeout(), partition.route);
         self.set_alarm(timeout);
-        self.wakeups.receivers |= self.partitions.offer(index);
+        (self.wakeups.receivers).add_if(route, self.partitions.offer(index));
         self.review_suspect(now, index);
     }
 
@@ -205,6 +228,7 @@ impl Engine {
                 partition.trim();
                 partition.lanes.look_up_oldest();
             }
+            self.release_idle_suspect(now);
             self.sync_all(now);
         }
     }

@@ -1,12 +1,9 @@
 //! How much the first reader may read, and which partitions it must not fetch.
 //!
-//! Half of the buffer is a pool for whichever partitions need it. Most of the rest is equal shares,
-//! which stuck partitions cannot take from the others. What is left is for those assigned later,
-//! and for records that are read again. When the pool runs out, lanes that wait are parked.
-//!
 //! Not reading costs nothing: librdkafka's queue fills and fetching stops. Pausing a partition
 //! throws away what librdkafka holds for it, so it is used only to let another partition through.
 
+mod budget;
 mod demand;
 mod parking;
 mod passes;
@@ -14,10 +11,12 @@ mod turns;
 
 use std::time::{Duration, Instant};
 
+pub(super) use self::budget::Budget;
+use self::budget::first_read_bytes;
 pub(super) use self::demand::Demand;
 pub(super) use self::passes::Passes;
 use self::turns::Turns;
-use super::ids::{Index, PartitionIndex};
+use super::ids::{Index, PartitionIndex, RouteId, RouteSet};
 use super::partition::{Partition, Partitions, Rules};
 use super::store::Class;
 use crate::record::PartitionId;
@@ -41,60 +40,6 @@ pub struct Flow {
     pub resume: Vec<PartitionId>,
 }
 
-/// How the buffer stands.
-#[derive(Clone, Copy)]
-pub(super) struct Budget {
-    /// What is left for records once the parked ones' bookkeeping is taken off.
-    bytes: usize,
-    /// Without what records on lease have grown by. They cannot be parked, so a stuck partition's
-    /// would otherwise come out of the others' shares.
-    held: usize,
-    /// Once that bookkeeping fills the buffer, a partition with this much of it reads no further.
-    parked_max: usize,
-}
-
-impl Budget {
-    pub fn of(buffer_bytes: usize, partitions: &Partitions) -> Self {
-        let parked: usize = partitions.iter().map(Partition::parked_bytes).sum();
-        let (left, least) = (buffer_bytes.saturating_sub(parked), buffer_bytes / 8);
-        let held = |p: &Partition| {
-            p.held_bytes()
-                .saturating_sub(p.lanes.tally().leased_trouble_bytes)
-        };
-        Self {
-            bytes: left.max(least),
-            held: partitions.iter().map(held).sum(),
-            parked_max: match left > least {
-                true => usize::MAX,
-                false => (buffer_bytes - least) / partitions.len().max(1),
-            },
-        }
-    }
-
-    fn free(self) -> usize {
-        self.bytes.saturating_sub(self.held)
-    }
-
-    fn pool(self) -> usize {
-        self.bytes / 2
-    }
-
-    fn share(self, partitions: &Partitions) -> usize {
-        self.pool() * 3 / 4 / partitions.len().max(1)
-    }
-
-    /// For records that are read again.
-    fn refill_pool(self) -> usize {
-        self.bytes / 4
-    }
-
-    /// What each parked lane may hold while it moves.
-    fn lane_bytes(self, partitions: &Partitions) -> usize {
-        let tails: usize = partitions.iter().map(|p| p.lanes.tally().tails).sum();
-        (self.refill_pool() / (tails + 2)).max(1)
-    }
-}
-
 pub(super) struct FirstReads {
     /// By partition index.
     fetching: Vec<Fetching>,
@@ -110,6 +55,24 @@ struct Fetching {
     is_paused: bool,
     /// Stuck above its share with the pool used up, or with too many parked records.
     is_crowding: bool,
+    /// It has its share of records that will not be taken soon: they are not due, or their route's
+    /// app is slow while other routes share the reader.
+    is_ahead: bool,
+}
+
+/// One route's partitions, taken together.
+#[derive(Clone, Copy, Default)]
+struct Outlook {
+    ready_lanes: usize,
+    /// Its app would take records of other lanes.
+    is_short: bool,
+    /// Some partition that is fetched has more in the log.
+    is_behind: bool,
+    /// Some partition has used up the pool, so that nothing is read until records settle.
+    is_blocking: bool,
+    is_any_blocked: bool,
+    is_any_readable: bool,
+    unlent_bytes: usize,
 }
 
 impl FirstReads {
@@ -160,7 +123,7 @@ impl FirstReads {
         partitions: &mut Partitions,
         rules: &Rules,
     ) -> bool {
-        let is_short = pooled(budget, partitions) >= budget.pool() * 7 / 8
+        let is_short = budget.pooled(partitions) >= budget.pool() * 7 / 8
             || budget.free() <= budget.bytes / 8
             || self.fetching.iter().any(|it| it.is_crowding);
         let is_wanted = |p: &Partition| {
@@ -170,8 +133,16 @@ impl FirstReads {
         if now < self.park_at || !is_short || !partitions.iter().any(is_wanted) {
             return false;
         }
-        let is_app_short = demand.is_short(now);
-        let (freed, has_new_reads) = parking::park(now, budget, is_app_short, partitions, rules);
+        let mut short = RouteSet::default();
+        for route in demand.routes() {
+            short.add_if(
+                route,
+                demand
+                    .of(route)
+                    .is_short(now, partitions.ready_lanes(route)),
+            );
+        }
+        let (freed, has_new_reads) = parking::park(now, budget, short, partitions, rules);
         self.have_reads_changed |= has_new_reads;
         if freed < budget.pool() / 8 {
             self.park_at = now + PARKING_REST;
@@ -184,59 +155,107 @@ impl FirstReads {
         self.turns.note_no_room(now);
     }
 
-    /// `round_trip` is how long the broker takes over a fetch.
+    /// `round_trip` is how long the broker takes over a fetch. Also returns the routes that have
+    /// just run out of room.
     pub fn poll(
         &mut self,
         (now, round_trip): (Instant, Duration),
         budget: Budget,
         demand: &mut Demand,
         partitions: &Partitions,
-        rules: &Rules,
-    ) -> Flow {
-        let room = self.share_out(now, budget, demand, partitions, rules);
+    ) -> (Flow, RouteSet) {
+        let mut routes = Vec::from_iter(demand.routes().map(|route| {
+            let ready_lanes = partitions.ready_lanes(route);
+            Outlook {
+                ready_lanes,
+                is_short: demand.of(route).is_short(now, ready_lanes),
+                ..Outlook::default()
+            }
+        }));
+        self.find_those_ahead(now, budget, demand, partitions, &mut routes);
+        let room = self.share_out(now, budget, demand, partitions, &mut routes);
         // An app that is short of lanes needs the other partitions sooner than it needs thrift.
-        let turn_bytes = match demand.wanted() {
-            0 => budget.bytes / TURNS_PER_BUFFER,
-            _ => 1,
+        let is_wanting = |it: RouteId| routes[it.0].is_behind && demand.of(it).wanted() > 0;
+        let turn_bytes = match demand.routes().any(is_wanting) {
+            true => 1,
+            false => budget.bytes / TURNS_PER_BUFFER,
         };
         let fetching = &self.fetching;
-        let is_held_back =
-            |p: &Partition| is_idle(p, rules) || fetching[p.ownership.index.to_usize()].is_crowding;
+        let is_held_back = |p: &Partition| fetching[p.ownership.index.to_usize()].holds_back(p);
         (self.turns).update((now, round_trip), turn_bytes, partitions, is_held_back);
 
         let mut flow = Flow {
             have_reads_changed: std::mem::take(&mut self.have_reads_changed),
             ..Flow::default()
         };
-        let (mut is_any_blocked, mut is_any_readable, mut unlent) = (false, false, 0);
+        // A pause throws away what has been fetched, so that is read first. What is read for a
+        // partition that is ahead stays long, and may not take all of the pool.
+        let mut salvage = 0;
         for p in partitions.iter() {
             let fetching = &mut self.fetching[p.ownership.index.to_usize()];
-            let is_held_back = is_idle(p, rules) || fetching.is_crowding;
+            let is_held_back = fetching.holds_back(p);
             let is_paused = is_held_back || self.turns.is_resting(p);
             match (
                 std::mem::replace(&mut fetching.is_paused, is_paused),
                 is_paused,
             ) {
-                (false, true) => flow.pause.push(p.id.clone()),
+                (false, true) => {
+                    flow.pause.push(p.id.clone());
+                    salvage = salvage.max(match fetching.is_ahead {
+                        true => (budget.pool() / 2).saturating_sub(budget.pooled(partitions)),
+                        false => usize::MAX,
+                    });
+                }
                 (true, false) => flow.resume.push(p.id.clone()),
                 _ => {}
             }
+            let route = &mut routes[p.route.0];
             let is_full = p.full_for(now).is_some() || p.deaths.is_wary();
-            is_any_blocked |= fetching.is_crowding || (is_full && p.has_ready());
-            is_any_readable |= p.reading.is_behind() && !is_held_back && !is_full;
+            route.is_any_blocked |= fetching.is_crowding || (is_full && p.has_ready());
+            route.is_any_readable |= p.reading.is_behind() && !is_held_back && !is_full;
             if !is_held_back && p.stuck_for(now) < STUCK_AFTER {
-                let tally = p.lanes.tally();
-                let moving = tally.bytes_of(Class::Moving) + p.queued_bytes();
-                unlent += moving.saturating_sub(tally.leased_bytes);
+                route.unlent_bytes += unlent_bytes(p);
             }
         }
-        flow.room = match flow.pause.is_empty() {
-            true => room.min(demand.read_ahead(budget.bytes, unlent, partitions.ready_lanes())),
-            false => room,
-        };
-        let is_full = room == 0 || (is_any_blocked && !is_any_readable);
-        demand.note_flow(is_full, flow.room == 0 || is_any_blocked);
-        flow
+        flow.room = room.min(salvage.max(read_ahead(now, budget, demand, &routes)));
+
+        let mut newly_full = RouteSet::default();
+        for (id, route) in demand.routes().zip(&routes) {
+            let is_stuck = route.is_any_blocked && !route.is_any_readable;
+            let is_full = budget.free() == 0 || route.is_blocking || is_stuck;
+            newly_full.add_if(id, demand.note_full(id, is_full));
+        }
+        let is_any_ahead = self.fetching.iter().any(|it| it.is_ahead);
+        let is_any_blocked = routes.iter().any(|it| it.is_any_blocked);
+        demand.note_reader_waiting(flow.room == 0 || is_any_blocked || is_any_ahead);
+        (flow, newly_full)
+    }
+
+    fn find_those_ahead(
+        &mut self,
+        now: Instant,
+        budget: Budget,
+        demand: &Demand,
+        partitions: &Partitions,
+        routes: &mut [Outlook],
+    ) {
+        let (share, is_shared) = (budget.share(partitions), routes.len() > 1);
+        for p in partitions.iter() {
+            let fetching = &mut self.fetching[p.ownership.index.to_usize()];
+            let (app, route) = (demand.of(p.route), &mut routes[p.route.0]);
+            let is_slow = is_shared
+                && !route.is_short
+                && app.is_slow(now)
+                && (fetching.is_ahead || app.has_lanes_enough(now, route.ready_lanes));
+            let waiting = match (is_slow, app.is_down()) {
+                (true, true) => first_read_bytes(p),
+                (true, false) => unlent_bytes(p),
+                (false, _) => p.delayed_until().map_or(0, |_| p.queued_bytes()),
+            };
+            let most = if fetching.is_ahead { share / 2 } else { share };
+            fetching.is_ahead = waiting > most && !p.reading.is_doubted();
+            route.is_behind |= p.reading.is_behind() && !fetching.holds_back(p);
+        }
     }
 
     /// Decides which partitions are crowding the rest, and returns the room left in the pool.
@@ -246,33 +265,35 @@ impl FirstReads {
         budget: Budget,
         demand: &Demand,
         partitions: &Partitions,
-        rules: &Rules,
+        routes: &mut [Outlook],
     ) -> usize {
         let (pool, share) = (budget.pool(), budget.share(partitions));
-        let pooled = pooled(budget, partitions);
+        let pooled = budget.pooled(partitions);
         let is_one_waiting = partitions.iter().any(|p| {
-            let is_held_back = is_idle(p, rules) || self.is_crowding(p);
-            first_read_bytes(p) <= share && p.reading.is_behind() && !is_held_back
+            first_read_bytes(p) <= share && p.reading.is_behind() && !self.of(p).holds_back(p)
         });
-        let is_starved = demand.is_starved() && partitions.ready_lanes() == 0;
-        let mut is_blocked = false;
         for p in partitions.iter() {
-            let is_crowding = &mut self.fetching[p.ownership.index.to_usize()].is_crowding;
+            let fetching = &mut self.fetching[p.ownership.index.to_usize()];
             if p.parked_bytes() >= budget.parked_max {
-                *is_crowding = true;
+                fetching.is_crowding = true;
             } else if first_read_bytes(p) <= share / 2 || pooled <= pool / 2 {
-                *is_crowding = false;
+                fetching.is_crowding = false;
             } else if first_read_bytes(p) > share && pooled >= pool {
-                *is_crowding |= is_one_waiting && (is_starved || p.stuck_for(now) >= STUCK_AFTER);
-                is_blocked |= !*is_crowding && !is_idle(p, rules);
+                let is_missed = |id: RouteId| match id == p.route {
+                    true => demand.of(id).is_starved() && routes[id.0].ready_lanes == 0,
+                    false => routes[id.0].is_short && routes[id.0].is_behind,
+                };
+                let is_in_the_way =
+                    demand.routes().any(is_missed) || p.stuck_for(now) >= STUCK_AFTER;
+                fetching.is_crowding |= is_one_waiting && is_in_the_way;
+                routes[p.route.0].is_blocking |= !fetching.holds_back(p);
             }
         }
         // Past the pool, small steps: whatever is read may all belong to a stuck partition.
         let step = pool.saturating_sub(pooled).max(share / 8).max(1);
-        if is_blocked {
-            0
-        } else {
-            budget.free().min(step)
+        match routes.iter().any(|route| route.is_blocking) {
+            true => 0,
+            false => budget.free().min(step),
         }
     }
 
@@ -281,18 +302,26 @@ impl FirstReads {
     }
 }
 
-/// Whether the partition has no use for more records, whatever the room.
-fn is_idle(partition: &Partition, rules: &Rules) -> bool {
-    partition.is_paused() || partition.is_draining() || partition.is_sated(rules.ordering)
+impl Fetching {
+    /// Whether the partition is not to be fetched, whoever's turn it is.
+    fn holds_back(self, partition: &Partition) -> bool {
+        let is_idle = partition.is_paused() || partition.is_draining() || partition.is_sated();
+        is_idle || self.is_crowding || self.is_ahead
+    }
 }
 
-fn first_read_bytes(partition: &Partition) -> usize {
-    partition.held_bytes() - partition.lanes.tally().bytes_of(Class::Refilled)
+/// What the hungriest route has use for. A route that has caught up is always hungry, and counts
+/// only beside slow ones: a fast one soon brings its records to the front of librdkafka's queue.
+fn read_ahead(now: Instant, budget: Budget, demand: &Demand, routes: &[Outlook]) -> usize {
+    let apps = || demand.routes().map(|id| demand.of(id)).zip(routes);
+    let is_one_fast = apps().any(|(app, route)| route.is_behind && !app.is_slow(now));
+    let counted = apps().filter(|(_, route)| route.is_behind || !is_one_fast);
+    let uses =
+        counted.map(|(app, it)| app.read_ahead(budget.bytes, it.unlent_bytes, it.ready_lanes));
+    uses.max().unwrap_or(0)
 }
 
-/// How much of the pool is in use.
-fn pooled(budget: Budget, partitions: &Partitions) -> usize {
-    let share = budget.share(partitions);
-    let above_share = |partition| first_read_bytes(partition).saturating_sub(share);
-    partitions.iter().map(above_share).sum()
+fn unlent_bytes(partition: &Partition) -> usize {
+    let tally = partition.lanes.tally();
+    (tally.bytes_of(Class::Moving) + partition.queued_bytes()).saturating_sub(tally.leased_bytes)
 }

@@ -25,6 +25,41 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadId(pub(super) u32);
 
+/// A route's place in the settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RouteId(pub usize);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RouteSet(u64);
+
+impl RouteSet {
+    pub const CAPACITY: usize = u64::BITS as usize;
+    pub const ALL: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn add_if(&mut self, route: RouteId, is_added: bool) {
+        self.0 |= u64::from(is_added) << route.0;
+    }
+
+    pub fn remove(&mut self, route: RouteId) {
+        self.0 &= !(1 << route.0);
+    }
+
+    pub fn contains(self, route: RouteId) -> bool {
+        self.0 >> route.0 & 1 == 1
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+impl std::ops::BitOrAssign for RouteSet {
+    fn bitor_assign(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+}
+
 /// A place in a table.
 pub trait Index: Copy {
     fn from_usize(index: usize) -> Self;

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod intake;
+mod queue;
 mod reading;
 mod table;
 
@@ -13,12 +14,13 @@ pub(super) use self::intake::Rules;
 pub(super) use self::reading::Reading;
 pub use self::reading::{Obstacle, ObstacleKind};
 pub(super) use self::table::Partitions;
-use super::ids::{KeyHash, Ownership, ReadId, SlotId, Ticket};
+use super::fetched::{Fetched, Sifted};
+use super::ids::{KeyHash, Ownership, ReadId, RouteId, SlotId, Ticket};
 use super::policy::Deaths;
 use super::progress::metadata::{Metadata, Origin, Owner, Pointer};
 use super::progress::{HeadKind, Progress, Room};
-use super::settings::Ordering;
-use super::store::{Fetched, Lanes, PARKED_BYTES};
+use super::settings::{Ordering, RouteSettings};
+use super::store::{Lanes, PARKED_BYTES};
 use crate::record::{PartitionId, Position};
 
 /// The longest that lending waits for an ownership's first commit.
@@ -58,6 +60,7 @@ pub struct Partition {
     pub ownership: Ownership,
     /// Its place among the per-topic counts.
     pub topic: usize,
+    pub route: RouteId,
     pub origin: Origin,
     pub reading: Reading,
     pub lanes: Lanes,
@@ -85,20 +88,27 @@ impl Partition {
     pub fn new(
         now: Instant,
         (id, topic): (PartitionId, usize),
+        (route, settings): (RouteId, &RouteSettings),
         (ownership, read): (Ownership, ReadId),
         start: Start,
         rules: &Rules,
     ) -> Self {
         let committed = start.committed.as_ref();
         let checkpoint = Checkpoint::new(now, committed, start.leader_epoch, start.pointer);
-        let mut lanes = Lanes::new(rules.seed, committed.map_or(0, |it| it.frontier));
-        let (intake, position) = Intake::new(now, start.committed, &mut lanes, rules);
+        let mut lanes = Lanes::new(
+            settings.ordering,
+            rules.seed,
+            committed.map_or(0, |it| it.frontier),
+        );
+        let (intake, position) =
+            Intake::new(now, start.committed, settings.delay, &mut lanes, rules);
         lanes.take_news();
         lanes.look_up_oldest();
         Self {
             id,
             ownership,
             topic,
+            route,
             origin: start.origin,
             reading: Reading::new(read, position, start.leader_epoch),
             lanes,
@@ -210,10 +220,12 @@ impl Partition {
     }
 
     pub fn next_timeout(&self) -> Option<Instant> {
-        match self.stage {
-            Stage::Opening(Some(at)) => Some(self.lanes.next_timeout().map_or(at, |it| it.min(at))),
-            _ => self.lanes.next_timeout(),
-        }
+        let own = match self.stage {
+            Stage::Opening(deadline) => deadline,
+            Stage::Open => self.intake.delayed_until(),
+            Stage::Draining => None,
+        };
+        own.into_iter().chain(self.lanes.next_timeout()).min()
     }
 
     pub fn handle_timeout(&mut self, now: Instant) {
@@ -228,6 +240,9 @@ impl Partition {
     pub fn take_in(&mut self, now: Instant, rules: &Rules, fetched: Fetched, read_at: u32) {
         self.move_to(now, fetched.position.offset);
         self.reading.pass(&fetched);
+        if fetched.sifted == Sifted::Unwanted && self.is_empty() {
+            self.checkpoint.touch(now);
+        }
         let is_open = self.stage == Stage::Open;
         (self.intake).take(now, rules, &mut self.lanes, (fetched, read_at), is_open);
     }
@@ -284,6 +299,11 @@ impl Partition {
         self.intake.full_for(now)
     }
 
+    /// When its next record is due, if that waits for the route's `delay`.
+    pub fn delayed_until(&self) -> Option<Instant> {
+        self.intake.delayed_until()
+    }
+
     /// Drops the records that are in no lane yet. Reading rests, then begins again at the first.
     pub fn drop_queue(&mut self, read: ReadId) {
         if let Some(first) = self.intake.drop_queue() {
@@ -292,8 +312,9 @@ impl Partition {
     }
 
     /// Whether reading on would bring nothing that can be kept.
-    pub fn is_sated(&self, ordering: Ordering) -> bool {
-        let is_only_lane_parked = ordering == Ordering::Partition && self.lanes.tally().tails > 0;
+    pub fn is_sated(&self) -> bool {
+        let is_only_lane_parked =
+            self.lanes.ordering() == Ordering::Partition && self.lanes.tally().tails > 0;
         (is_only_lane_parked || self.intake.has_dropped_queue()) && !self.reading.is_doubted()
     }
 
@@ -399,14 +420,10 @@ impl Partition {
             }
             Progress::new(heads, end, hash_bits)
         };
-        let by_record = || {
-            let is_in_order = rules.ordering == Ordering::Key;
-            let heads = self.lanes.heads_by_record(end, is_in_order, rules.clock);
-            with_inherited(heads, 0)
-        };
+        let by_record = || with_inherited(self.lanes.heads_by_record(end, rules.clock), 0);
         let by_lane = || {
             let mut heads = self.lanes.heads_by_lane(end, rules.clock);
-            if rules.ordering != Ordering::Key {
+            if self.lanes.ordering() != Ordering::Key {
                 heads.retain(|head| head.start() < end);
                 (heads.iter_mut()).for_each(|it| (it.kind, it.key) = (HeadKind::Single, 0));
             }

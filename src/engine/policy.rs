@@ -3,6 +3,7 @@
 mod app;
 mod budget;
 mod deaths;
+mod pace;
 mod schemas;
 
 use std::time::{Duration, Instant};
@@ -11,9 +12,10 @@ use self::app::App;
 pub use self::app::{Decline, DeclineKind};
 use self::budget::Budget;
 pub(super) use self::deaths::Deaths;
+pub(super) use self::pace::Pace;
 pub(super) use self::schemas::Schemas;
 use super::ids::{Reason, Ticket};
-use super::settings::{DeadLetterSettings, RetrySettings, Settings};
+use super::settings::{DeadLetterSettings, RetrySettings, RouteSettings};
 use crate::plumbing::Backoff;
 
 /// The wait of a failed half while others succeed: just long enough for those to go first.
@@ -107,14 +109,14 @@ impl History {
 }
 
 impl Policy {
-    pub fn new(settings: &Settings, now: Instant) -> Self {
+    pub fn new(settings: &RouteSettings, seed: u64, now: Instant) -> Self {
         Self {
             retry: settings.retry.clone(),
             dead_letter: settings.dead_letter,
             budget: Budget::new(settings.dead_letter.map_or(0, |limits| limits.burst), now),
             app: App::default(),
             acks: 0,
-            jitter: fastrand::Rng::with_seed(settings.seed),
+            jitter: fastrand::Rng::with_seed(seed),
         }
     }
 

@@ -5,7 +5,6 @@ mod pool;
 mod ready;
 mod slot;
 
-pub(super) use self::lanes::{Class, Hold, Lanes, Parkable, Refill, Report};
+pub(super) use self::lanes::{Class, Hold, Lanes, Next, Parkable, Refill, Report};
 pub use self::lanes::{LaneReport, Wait};
-pub use self::slot::Fetched;
-pub(super) use self::slot::{Mark, PARKED_BYTES, RECORD_OVERHEAD_BYTES};
+pub(super) use self::slot::{Mark, PARKED_BYTES, Slot};

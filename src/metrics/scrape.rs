@@ -47,18 +47,23 @@ impl<F: Fn() -> usize + Send + Sync> Collector for Scrape<F> {
     fn collect(&self) -> Vec<MetricFamily> {
         let (observed, config) = (Observed::empty(), &self.config);
         let snapshot = self.hub.with(|engine, now| engine.snapshot(now));
-        let named =
-            (config.kafka.topics.names().iter()).map(|name| (&**name, TopicCounts::default()));
-        for (topic, counts) in named.chain(snapshot.topics.iter().map(|(name, it)| (&**name, *it)))
-        {
+        let named = config.routes.iter().flat_map(|route| {
+            (route.topics.names().iter()).map(move |name| (route, &**name, TopicCounts::default()))
+        });
+        let seen =
+            (snapshot.topics.iter()).map(|(name, id, it)| (&config.routes[id.0], &**name, *it));
+        for (route, topic, counts) in named.chain(seen) {
+            let labels = [&*route.name, topic];
             self.metrics
                 .records_delivered_total
-                .with_label_values(&[topic]);
+                .with_label_values(&labels);
             self.metrics.offset_resets_total.with_label_values(&[topic]);
-            observed.add_topic(topic, counts);
+            observed.add_topic(labels, counts);
         }
         observed.add_totals(&snapshot);
-        (snapshot.partitions.iter()).for_each(|partition| observed.add_partition(partition));
+        for partition in &snapshot.partitions {
+            observed.add_partition(&config.routes[partition.route.0].name, partition);
+        }
         (observed.log_lines_dropped_total).inc_by((self.dropped_lines)() as u64);
         let (protocol, state) = (config.kafka.protocol.name(), self.hub.health().state.name());
         let member = [
@@ -93,12 +98,16 @@ impl Observed {
         }
     }
 
-    fn add_partition(&self, partition: &PartitionSnapshot) {
+    fn add_partition(&self, route: &str, partition: &PartitionSnapshot) {
         self.partitions_owned.inc();
         self.partitions_paused.add(partition.paused.into());
         self.records_leased.add(partition.leased as f64);
         self.lanes_parked.add(partition.parked_lanes as f64);
-        let labels = [&*partition.id.topic, &partition.id.number.to_string()];
+        let labels = [
+            route,
+            &*partition.id.topic,
+            &partition.id.number.to_string(),
+        ];
         let age = partition.lanes.first().map(|lane| lane.age);
         for (gauge, value) in [
             (&self.partition_lag, partition.lag.map(|it| it as f64)),
@@ -119,24 +128,37 @@ impl Observed {
             value.inspect(|&value| gauge.with_label_values(&labels).set(value));
         }
         if let Some(limit) = &partition.limit {
-            let labels = [labels[0], labels[1], limit.name()];
+            let labels = [labels[0], labels[1], labels[2], limit.name()];
             self.partition_limited.with_label_values(&labels).inc();
         }
     }
 
-    fn add_topic(&self, topic: &str, counts: TopicCounts) {
+    fn add_topic(&self, [route, topic]: [&str; 2], counts: TopicCounts) {
         let retried = &self.records_retried_total;
         for (family, labels, count) in [
-            (&self.records_reread_total, &[topic][..], counts.reread),
-            (&self.records_acked_total, &[topic], counts.acked),
+            (
+                &self.records_reread_total,
+                &[route, topic][..],
+                counts.reread,
+            ),
+            (
+                &self.records_filtered_total,
+                &[route, topic],
+                counts.filtered,
+            ),
+            (&self.records_acked_total, &[route, topic], counts.acked),
             (
                 &self.records_dead_lettered_total,
-                &[topic],
+                &[route, topic],
                 counts.dead_lettered,
             ),
-            (retried, &[topic, "nack"], counts.retried_nack),
-            (retried, &[topic, "expired"], counts.retried_expired),
-            (retried, &[topic, "unavailable"], counts.retried_unavailable),
+            (retried, &[route, topic, "nack"], counts.retried_nack),
+            (retried, &[route, topic, "expired"], counts.retried_expired),
+            (
+                retried,
+                &[route, topic, "unavailable"],
+                counts.retried_unavailable,
+            ),
         ] {
             family.with_label_values(labels).inc_by(count);
         }

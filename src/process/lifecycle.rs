@@ -13,7 +13,8 @@ use super::probes::{self, Admin};
 use super::server::{Limits, Listener};
 use crate::api::{self, Api};
 use crate::config::{Config, Listen};
-use crate::delivery::{Lender, Push, body, errands};
+use crate::delivery::{Lender, Push, errands};
+use crate::engine::RouteId;
 use crate::group::Stop;
 use crate::hub::Hub;
 use crate::kafka::{self, DeadLetters, Member, Operator, Producer, Security, Snapshots};
@@ -35,9 +36,9 @@ pub async fn run(
         interrupt: signal(SignalKind::interrupt())?,
     };
     let config = Arc::new(config);
-    let hub = Arc::new(Hub::new(&config, body::schemas_of(&config)));
     let metrics = Arc::new(Metrics::at_zero());
-    let lender = Arc::new(Lender::new(config.clone(), hub.clone(), metrics.clone())?);
+    let lender = Arc::new(Lender::new(config.clone(), metrics.clone())?);
+    let hub = lender.hub.clone();
     let security = Security::start(config.clone())?;
     for weakness in security.weaknesses() {
         tracing::warn!("{weakness}");
@@ -58,7 +59,9 @@ pub async fn run(
     let snapshots = Snapshots::new(config.clone(), metrics.clone(), security.clone());
     errands::spawn(&hub, letters, snapshots, lender.clone());
     let limits = Limits::share_out_files(&config)?;
-    Push::spawn(&lender, limits.pushes)?;
+    for (route, &most) in (0..).map(RouteId).zip(&limits.pushes) {
+        Push::spawn(&lender, route, most)?;
+    }
     let admin = probes::router(Admin {
         hub: hub.clone(),
         registry: metrics::registry(
@@ -78,7 +81,7 @@ pub async fn run(
         hub: hub.clone(),
         member: member.clone(),
         metrics,
-        lender,
+        lender: lender.clone(),
     })?;
     on_listening(&api_address, &admin_address);
 
@@ -95,6 +98,7 @@ pub async fn run(
         () = hub.keep_time() => unreachable!("runs for ever"),
     };
     let _ = tokio::time::timeout(LAST_REPLIES, connections.shutdown()).await;
+    lender.spans.finish();
     ensure!(
         committed,
         "the final commit failed, so some acked records will be delivered again"

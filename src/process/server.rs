@@ -37,21 +37,22 @@ const RESERVED_FILES: usize = 2_048;
 pub struct Limits {
     pub api: usize,
     pub admin: usize,
-    pub pushes: usize,
+    /// By route.
+    pub pushes: Vec<usize>,
 }
 
 impl Limits {
     pub fn share_out_files(config: &Config) -> io::Result<Self> {
         let files = rlimit::increase_nofile_limit(1 << 20)?.min(1 << 20) as usize;
         let reserved = RESERVED_FILES.min(files / 2);
-        // A worker may have a kept connection and a fresh one.
+        // A push may have a kept connection and a fresh one.
         let wanted = config
-            .push
-            .url
-            .as_ref()
-            .map_or(0, |_| config.push.concurrency);
-        let pushes = wanted.min((files - reserved) / 3);
-        if pushes < wanted {
+            .routes
+            .iter()
+            .map(|it| it.push.concurrency_max().unwrap_or(0));
+        let all_wanted: usize = wanted.clone().sum();
+        let pushes = all_wanted.min((files - reserved) / 3);
+        if pushes < all_wanted {
             tracing::warn!(
                 pushes,
                 "lowering push.concurrency to fit the limit on open files"
@@ -60,7 +61,9 @@ impl Limits {
         Ok(Self {
             api: files - reserved - 2 * pushes,
             admin: reserved / 8,
-            pushes,
+            pushes: wanted
+                .map(|it| (it * pushes / all_wanted.max(1)).max(1))
+                .collect(),
         })
     }
 }

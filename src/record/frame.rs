@@ -81,12 +81,11 @@ impl<'a> Frame<'a> {
     /// The last schema header counts. Only without one is the field read as having a prefix.
     #[inline]
     pub fn of(parts: &Parts<'a>, field: Field) -> Option<Self> {
-        let (bytes, header): (_, &[u8]) = match field {
-            Field::Key => (parts.key?, b"__key_schema_id"),
-            Field::Value => (parts.value?, b"__value_schema_id"),
+        let (bytes, header) = match field {
+            Field::Key => (parts.key?, "__key_schema_id"),
+            Field::Value => (parts.value?, "__value_schema_id"),
         };
-        let named = parts.headers.clone().filter(|it| it.name == header).last();
-        let (name, indexes, payload) = match named.and_then(|header| header.value) {
+        let (name, indexes, payload) = match parts.header(header) {
             Some([1, rest @ ..]) => {
                 let (guid, indexes) = rest.split_first_chunk()?;
                 (SchemaName::Guid(*guid), Some(indexes), bytes)

@@ -35,11 +35,11 @@ fn what_alerts_use_exists_at_zero_before_anything_has_happened() {
         partitions_assigned_total partitions_revoked_total partitions_lost_total{reason="evicted"}
         partitions_lost_total{reason="fenced"} partitions_lost_total{reason="fatal"}
         commits_total commit_duration_seconds_count uncommitted_age_seconds
-        commit_failures_total{reason="illegal_generation"} records_delivered_total{topic="orders"}
-        records_acked_total{topic="orders"} records_dead_lettered_total{topic="orders"}
-        records_retried_total{cause="nack",topic="orders"}
-        records_retried_total{cause="expired",topic="orders"}
-        records_retried_total{cause="unavailable",topic="orders"}
+        commit_failures_total{reason="illegal_generation"} records_delivered_total{route="default",topic="orders"}
+        records_acked_total{route="default",topic="orders"} records_dead_lettered_total{route="default",topic="orders"}
+        records_retried_total{cause="nack",route="default",topic="orders"}
+        records_retried_total{cause="expired",route="default",topic="orders"}
+        records_retried_total{cause="unavailable",route="default",topic="orders"}
         receipts_refused_total{reason="stale"} receipts_refused_total{reason="expired"}
         receipts_refused_total{reason="out_of_order"} records_leased buffer_bytes brokers_connected
         member_fenced_total dead_letter_failures_total dead_letters_withheld

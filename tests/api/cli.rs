@@ -140,7 +140,8 @@ fn paste_the_lines_of(settings: Settings) {
         partitions.iter().any(|p| p["committed"].as_i64() > Some(0)),
         "{output}"
     );
-    let acked = format!("pillion_records_acked_total{{topic=\"orders\"}} {received}\n");
+    let acked =
+        format!("pillion_records_acked_total{{route=\"default\",topic=\"orders\"}} {received}\n");
     assert!(output.contains(&acked), "{output}");
     demo.stop();
 }

@@ -6,14 +6,14 @@ use crate::wire::without_broker;
 
 const SAMPLE: &str = include_str!("../../config/pillion.toml");
 
-fn check_file(settings: Settings, name: &str, contents: impl AsRef<[u8]>) -> Output {
+pub fn check_file(settings: Settings, name: &str, contents: impl AsRef<[u8]>) -> Output {
     let scratch = Scratch::create();
     let path = scratch.write(name, contents);
     settings.cli(&["check", "--config", path.to_str().unwrap()])
 }
 
 #[track_caller]
-fn assert_shows(output: Output, lines: &[&str]) {
+pub fn assert_shows(output: Output, lines: &[&str]) {
     let shown = output.ok();
     for line in lines {
         assert!(shown.lines().any(|l| l == *line), "no {line} in:\n{shown}");
@@ -22,7 +22,7 @@ fn assert_shows(output: Output, lines: &[&str]) {
 
 /// Checks that these, and nothing else, are reported: each a key and a part of its message.
 #[track_caller]
-fn assert_mistakes(output: Output, expected: &[(&str, &str)]) {
+pub fn assert_mistakes(output: Output, expected: &[(&str, &str)]) {
     assert_eq!(output.code, Some(2), "{output:?}");
     let reported: Vec<_> = output.stderr.lines().skip(1).collect();
     for (key, part) in expected {

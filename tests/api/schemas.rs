@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rig::{Embedded, Record, Sidecar};
+use rig::{Embedded, Record, Settings, Sidecar};
 use serde_json::{Value, json};
 
 use crate::wire::Connection;
@@ -18,6 +18,13 @@ type Requests = Arc<Mutex<Vec<(String, Instant)>>>;
 /// A sidecar whose registry answers a target with a status line and a body.
 fn start(
     broker: &Embedded,
+    script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
+) -> (Sidecar, Requests) {
+    start_with(broker.sidecar(), script)
+}
+
+pub fn start_with(
+    settings: Settings,
     mut script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
 ) -> (Sidecar, Requests) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -41,13 +48,13 @@ fn start(
             connection.answer(status, &body.to_string());
         }
     });
-    let settings = (broker.sidecar().set("schema_registry.url", url))
+    let settings = (settings.set("schema_registry.url", url))
         .set("delivery.key_format", "schema")
         .set("delivery.value_format", "schema");
     (settings.start(), requests)
 }
 
-fn avro(fields: &[(&str, &str)]) -> (&'static str, Value) {
+pub fn avro(fields: &[(&str, &str)]) -> (&'static str, Value) {
     let fields = Vec::from_iter(
         fields
             .iter()
@@ -57,11 +64,11 @@ fn avro(fields: &[(&str, &str)]) -> (&'static str, Value) {
     ("200", json!({"schema": schema.to_string()}))
 }
 
-fn unknown() -> (&'static str, Value) {
+pub fn unknown() -> (&'static str, Value) {
     ("404", json!({"error_code": 40403}))
 }
 
-fn framed(id: u8, payload: &[u8]) -> Record {
+pub fn framed(id: u8, payload: &[u8]) -> Record {
     Record::default().value([&[0, 0, 0, 0, id], payload].concat())
 }
 

@@ -11,7 +11,9 @@ pub struct Message {
     pub first_line: String,
     /// By lower-case name.
     pub headers: HashMap<String, String>,
+    /// With any byte that is not text replaced.
     pub body: String,
+    pub bytes: Vec<u8>,
 }
 
 pub struct Connection(BufReader<TcpStream>);
@@ -65,7 +67,8 @@ impl Connection {
         Message {
             first_line,
             headers,
-            body: String::from_utf8(body).unwrap(),
+            body: String::from_utf8_lossy(&body).into(),
+            bytes: body,
         }
     }
 

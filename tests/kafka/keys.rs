@@ -1,6 +1,6 @@
 //! Keys that are stuck, hot or waiting: they hold up no other key, and a restart repeats nothing.
 
-mod app;
+pub mod app;
 
 mod failures;
 mod inheritance;

@@ -27,6 +27,7 @@ mod produce;
 mod properties;
 mod push;
 mod refusals;
+mod routes;
 mod runbook;
 #[cfg(feature = "schema")]
 mod schema;

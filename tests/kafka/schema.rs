@@ -1,10 +1,8 @@
 //! The `schema` format against Confluent's own Python serializers. Needs Python 3.11 or later.
 
-use std::fs::{self, File};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use base64::Engine;
@@ -15,31 +13,8 @@ use serde_json::{Value, json};
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/schema");
 const FAILURES: &str = "pillion_schema_registry_failures_total";
 
-/// The interpreter of a cached virtual environment that is named after its requirements.
-static PYTHON: LazyLock<PathBuf> = LazyLock::new(|| {
-    let requirements = format!("{SCRIPTS}/requirements.txt");
-    let name = crc32fast::hash(&fs::read(&requirements).unwrap());
-    let home = cache_dir().join(format!("confluent-{name:08x}"));
-    fs::create_dir_all(&home).unwrap();
-    let lock = File::create(home.join("lock")).unwrap();
-    lock.lock().unwrap();
-    let python = home.join("bin/python");
-    if !home.join("complete").exists() {
-        Output::of(Command::new("python3").args(["-m", "venv"]).arg(&home)).ok();
-        let install = ["-m", "pip", "install", "--quiet", "-r", &requirements];
-        Output::of(Command::new(&python).args(install)).ok();
-        File::create(home.join("complete")).unwrap();
-    }
-    python
-});
-
 fn python(script: &str) -> Command {
-    let mut command = Command::new(&*PYTHON);
-    command
-        .env_clear()
-        .arg("-B")
-        .arg(format!("{SCRIPTS}/{script}"));
-    command
+    rig::python(&Path::new(SCRIPTS).join(script))
 }
 
 struct Registry {

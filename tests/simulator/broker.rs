@@ -14,6 +14,12 @@ pub const ORIGIN: Origin = Origin {
     topic: TOPIC_ID,
 };
 
+/// The wall clock at the start of a run.
+pub const BEGAN_MS: i64 = 1_800_000_000_000;
+/// A record's timestamp holds its serial. Timestamps rise, but not in order.
+const STAMP_STEP_MS: i64 = 5;
+const STAMP_SHUFFLE: u32 = 0b10101;
+
 pub struct Log {
     pub id: PartitionId,
     pub topic_id: TopicId,
@@ -49,7 +55,7 @@ impl Entry {
     pub fn of(offset: i64, record: &Record) -> Self {
         let parts = record.parts();
         Self {
-            serial: parts.timestamp as u32,
+            serial: serial_of(record),
             offset,
             key: parts.key.map(|key| key[0]),
             ..Self::default()
@@ -59,14 +65,25 @@ impl Entry {
     pub fn fetch(self) -> Fetched {
         let (key, value) = (self.key.map(|key| [key]), vec![0; self.value_bytes]);
         let key = key.as_ref().map(|key| &key[..]);
-        Fetched {
-            position: Position {
-                offset: self.offset,
-                leader_epoch: Some(self.epoch),
-            },
-            record: Record::pack(&mut Vec::new(), self.serial.into(), key, Some(&value), []),
-        }
+        let position = Position {
+            offset: self.offset,
+            leader_epoch: Some(self.epoch),
+        };
+        let timestamp = BEGAN_MS + STAMP_STEP_MS * i64::from(self.serial ^ STAMP_SHUFFLE);
+        Fetched::new(
+            position,
+            Record::pack(&mut Vec::new(), timestamp, key, Some(&value), []),
+        )
     }
+
+    /// Where its route has a filter.
+    pub fn is_unwanted(&self) -> bool {
+        self.serial % 7 < 3
+    }
+}
+
+pub fn serial_of(record: &Record) -> u32 {
+    ((record.parts().timestamp - BEGAN_MS) / STAMP_STEP_MS) as u32 ^ STAMP_SHUFFLE
 }
 
 impl Log {

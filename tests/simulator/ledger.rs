@@ -8,15 +8,17 @@ mod loan;
 use std::collections::{BTreeMap, BTreeSet};
 
 use pillion::engine::metadata::TopicId;
-use pillion::engine::{Ordering, Start};
+use pillion::engine::{Ordering, RouteSettings, Start};
 use pillion::record::PartitionId;
 
 use self::loan::Loan;
 pub use self::loan::{Name, Verb};
 use crate::broker::{Entry, Log, anchors};
+use crate::plan::Plan;
 
 pub struct Ledger {
-    pub ordering: Ordering,
+    /// By partition.
+    routes: Vec<RouteSettings>,
     ids: Vec<PartitionId>,
     /// Every ownership there has been. Its index here is its name.
     ownerships: Vec<Ownership>,
@@ -71,9 +73,12 @@ impl Ownership {
 }
 
 impl Ledger {
-    pub fn new(ordering: Ordering, logs: &[Log]) -> Self {
+    pub fn new(plan: &Plan, logs: &[Log]) -> Self {
         Self {
-            ordering,
+            routes: logs
+                .iter()
+                .map(|log| plan.route_of(&log.id).clone())
+                .collect(),
             ids: logs.iter().map(|log| log.id.clone()).collect(),
             ownerships: Vec::new(),
             current: vec![None; logs.len()],
@@ -82,6 +87,16 @@ impl Ledger {
             finished: vec![BTreeSet::new(); logs.len()],
             reached: BTreeSet::new(),
         }
+    }
+
+    pub fn follow_orderings(&mut self, plan: &Plan) {
+        for (route, id) in self.routes.iter_mut().zip(&self.ids) {
+            route.ordering = plan.route_of(id).ordering;
+        }
+    }
+
+    pub fn is_filtered(&self, log: &Log, entry: &Entry) -> bool {
+        self.routes[self.partition(&log.id)].filter.is_some() && entry.is_unwanted()
     }
 
     pub fn partition(&self, id: &PartitionId) -> usize {
@@ -150,7 +165,11 @@ impl Ledger {
     pub fn hold(&mut self, log: &Log, entry: Entry) -> usize {
         let current = self.current[self.partition(&log.id)].expect("P6: out after its ownership");
         self.check_not_redelivered(current, &entry);
-        let (lane, ownership) = (self.lane_of(&entry), &mut self.ownerships[current]);
+        assert!(
+            !self.is_filtered(log, &entry),
+            "filter: {entry:?} got through"
+        );
+        let (lane, ownership) = (self.lane_of(log, &entry), &mut self.ownerships[current]);
         let held = Held {
             serial: entry.serial,
             offset: entry.offset,
@@ -199,10 +218,11 @@ impl Ledger {
 
     pub fn has_finished(&self, log: &Log, entry: &Entry) -> bool {
         self.finished[self.partition(&log.id)].contains(&entry.serial)
+            || self.is_filtered(log, entry)
     }
 
-    fn lane_of(&self, entry: &Entry) -> i64 {
-        match (self.ordering, entry.key) {
+    fn lane_of(&self, log: &Log, entry: &Entry) -> i64 {
+        match (self.routes[self.partition(&log.id)].ordering, entry.key) {
             (Ordering::Partition, _) => 0,
             (Ordering::Key, Some(key)) => key.into(),
             _ => -1 - entry.offset,

@@ -1,14 +1,19 @@
 //! What a seed decides before its run begins. Each run leaves some faults out, so that those it
 //! keeps can go deep.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use pillion::engine::{DeadLetterSettings, Ordering, RetrySettings, Settings, Want, metadata};
+use pillion::engine::{
+    DeadLetterSettings, Fetched, Filter, Ordering, RetrySettings, RouteId, RouteSettings, Settings,
+    Sifted, Want, metadata,
+};
 use pillion::group::{self, Protocol};
-use pillion::record::{Record, SchemaName};
+use pillion::record::{PartitionId, Record, SchemaName};
 use pillion::subscription::Subscription;
 
+use crate::broker::{Entry, serial_of};
 use crate::coordinator::INSTANCE_ID;
 
 #[derive(Debug)]
@@ -93,7 +98,7 @@ impl Plan {
             (plan.keys, plan.backlog) = (plan.keys.max(8), rng.usize(50..400));
             (plan.does_ordering_change, plan.has_old_commits) = (false, false);
             plan.metadata_limit = pick(rng, &[160, 400, metadata::DEFAULT_LIMIT]);
-            plan.settings.ordering = Ordering::Key;
+            (plan.settings.routes.iter_mut()).for_each(|it| it.ordering = Ordering::Key);
             plan.settings.buffer_bytes = pick(rng, &[16 << 10, 64 << 10]);
             (plan.wants.iter_mut()).for_each(|it| it.max_per_lane = it.max_per_lane.min(3));
         }
@@ -109,26 +114,22 @@ impl Plan {
         plan
     }
 
+    pub fn route_of(&self, id: &PartitionId) -> &RouteSettings {
+        &self.settings.routes[self.settings.route_of(&id.topic).0]
+    }
+
     fn draw_any(rng: &mut Rng) -> Self {
         use Fault::*;
-        let dead_letter = rng.bool().then(|| DeadLetterSettings {
-            max_failures: rng.u32(1..4),
-            burst: rng.u32(0..6),
-        });
+        let topics = pick(rng, &[&["^orders|refunds"][..], &["orders", "refunds"]]);
+        let routes = Vec::from_iter(topics.iter().map(|topics| draw_route(rng, topics)));
+        let workers = rng.usize(routes.len()..=4);
+        let wants = (0..workers).map(|it| draw_want(rng, RouteId(it % routes.len())));
+        let wants = wants.collect();
         Self {
             settings: Settings {
-                ordering: draw_ordering(rng),
+                routes,
                 buffer_bytes: pick(rng, &[2 << 10, 8 << 10, 1 << 20]),
-                retry: RetrySettings {
-                    min_delay: millis(rng, 1..60),
-                    max_delay: millis(rng, 60..400),
-                    delays: (0..pick(rng, &[0, 0, 2]))
-                        .map(|_| millis(rng, 0..900))
-                        .collect(),
-                },
                 has_overflow_topic: rng.u8(..3) == 0,
-                schemas_of: (rng.u8(..5) == 0).then_some(schemas_of),
-                dead_letter,
                 commit_interval: millis(rng, 0..300),
                 seed: rng.u64(..),
             },
@@ -160,7 +161,7 @@ impl Plan {
                 ],
             ),
             records_per_read: pick(rng, &[1, 4, 16]),
-            wants: (0..rng.usize(1..=4)).map(|_| draw_want(rng)).collect(),
+            wants,
             storm: millis(rng, 500..3_500),
             faults: [
                 Rebalance,
@@ -196,7 +197,7 @@ impl Plan {
                 worker_crashes: percent(rng),
                 late: percent(rng),
                 nack: percent(rng),
-                reject: dead_letter.map_or(0, |_| percent(rng)),
+                reject: percent(rng),
                 repeat: percent(rng),
                 extend: percent(rng),
                 watch: percent(rng),
@@ -206,6 +207,41 @@ impl Plan {
                 lookup_fails: percent(rng),
                 letter_fails: 2 * percent(rng),
             },
+        }
+    }
+}
+
+fn draw_route(rng: &mut Rng, topics: &str) -> RouteSettings {
+    RouteSettings {
+        topics: Subscription::parse(&[topics.into()]).unwrap(),
+        ordering: draw_ordering(rng),
+        retry: RetrySettings {
+            min_delay: millis(rng, 1..60),
+            max_delay: millis(rng, 60..400),
+            delays: (0..pick(rng, &[0, 0, 2]))
+                .map(|_| millis(rng, 0..900))
+                .collect(),
+        },
+        dead_letter: rng.bool().then(|| DeadLetterSettings {
+            max_failures: rng.u32(1..4),
+            burst: rng.u32(0..6),
+        }),
+        schemas_of: (rng.u8(..5) == 0).then_some(schemas_of),
+        filter: (rng.u8(..4) == 0).then_some(Arc::new(BySerial)),
+        max_rate: (rng.u8(..5) == 0).then(|| pick(rng, &[60.0, 500.0])),
+        delay: millis(rng, 1..1_500) * u32::from(rng.u8(..5) == 0),
+        max_pushes: None,
+    }
+}
+
+#[derive(Debug)]
+pub struct BySerial;
+
+impl Filter for BySerial {
+    fn sift(&self, _: &PartitionId, records: &mut [Fetched]) {
+        for fetched in records {
+            let is_unwanted = Entry::of(0, &fetched.record).is_unwanted();
+            fetched.sifted = [Sifted::Wanted, Sifted::Unwanted][usize::from(is_unwanted)];
         }
     }
 }
@@ -222,17 +258,16 @@ pub fn draw_ordering(rng: &mut Rng) -> Ordering {
     )
 }
 
-/// A record's timestamp is its serial.
 pub fn schemas_of(record: &Record) -> [Option<SchemaName>; 2] {
     [
         None,
-        Some(record.parts().timestamp as u32 % 5)
+        Some(serial_of(record) % 5)
             .filter(|&id| id < 3)
             .map(SchemaName::Id),
     ]
 }
 
-fn draw_want(rng: &mut Rng) -> Want {
+fn draw_want(rng: &mut Rng, route: RouteId) -> Want {
     let max_records = pick(rng, &[1, 3, 8, 100]);
     Want {
         min_records: pick(rng, &[1, 1, 1, 5]).min(max_records),
@@ -240,7 +275,9 @@ fn draw_want(rng: &mut Rng) -> Want {
         max_per_lane: pick(rng, &[1, 3, 100]),
         max_bytes: pick(rng, &[200, 4 << 20, 4 << 20]),
         lease: millis(rng, 40..400),
+        route,
         is_push: false,
+        is_overdue: false,
     }
 }
 

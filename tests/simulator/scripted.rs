@@ -7,18 +7,21 @@ mod failures;
 mod flow;
 mod late_answers;
 mod lending;
+mod pacing;
 mod parking;
 mod pushes;
 mod reading;
+mod routes;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
 
 use pillion::engine::{
     Answer, Batch, Clock, Commit, DeadLetterSettings, Engine, Limit, Ordering, Progress, Receipt,
-    Refusal, RetrySettings, Settings, Start, Stream, Want,
+    Refusal, RetrySettings, RouteId, RouteSettings, Settings, Start, Stream, Want,
 };
 use pillion::record::{PartitionId, Position};
+use pillion::subscription::Subscription;
 
 use crate::broker::{Entry, ORIGIN, metadata_of, progress};
 
@@ -27,6 +30,8 @@ const MINUTE: Duration = Duration::from_secs(60);
 const LEASE: Duration = Duration::from_secs(30);
 
 const WANT: Want = Want {
+    route: RouteId(0),
+    is_overdue: false,
     min_records: 1,
     max_records: 100,
     max_per_lane: 1,
@@ -43,20 +48,37 @@ const RUNS: Want = Want {
     ..WANT
 };
 
-const SETTINGS: Settings = Settings {
-    ordering: Ordering::Key,
-    buffer_bytes: 32 << 20,
-    retry: RetrySettings {
-        min_delay: SECOND,
-        max_delay: MINUTE,
-        delays: Vec::new(),
-    },
-    has_overflow_topic: false,
-    schemas_of: None,
-    dead_letter: None,
-    commit_interval: Duration::from_millis(250),
-    seed: 1,
-};
+fn defaults() -> Settings {
+    let route = RouteSettings {
+        topics: Subscription::parse(&["orders".into()]).unwrap(),
+        ordering: Ordering::Key,
+        retry: RetrySettings {
+            min_delay: SECOND,
+            max_delay: MINUTE,
+            delays: Vec::new(),
+        },
+        dead_letter: None,
+        schemas_of: None,
+        filter: None,
+        max_rate: None,
+        delay: Duration::ZERO,
+        max_pushes: None,
+    };
+    Settings {
+        routes: vec![route],
+        buffer_bytes: 32 << 20,
+        has_overflow_topic: false,
+        commit_interval: Duration::from_millis(250),
+        seed: 1,
+    }
+}
+
+/// The defaults, with a change to their one route.
+fn with_route(change: impl FnOnce(&mut RouteSettings)) -> Settings {
+    let mut settings = defaults();
+    change(&mut settings.routes[0]);
+    settings
+}
 
 const NACK: Answer = Answer::Nack {
     delay: None,
@@ -85,7 +107,7 @@ struct Script {
 impl Script {
     /// Partition 0 holds one record for each of `keys`, from offset 0. `-` is a null key.
     fn new(keys: &str) -> Self {
-        Self::with(SETTINGS, keys)
+        Self::with(defaults(), keys)
     }
 
     fn with_dead_letters(max_failures: u32, burst: u32, keys: &str) -> Self {
@@ -93,13 +115,7 @@ impl Script {
             max_failures,
             burst,
         });
-        Self::with(
-            Settings {
-                dead_letter,
-                ..SETTINGS
-            },
-            keys,
-        )
+        Self::with(with_route(|it| it.dead_letter = dead_letter), keys)
     }
 
     fn with(settings: Settings, keys: &str) -> Self {

@@ -11,6 +11,7 @@ mod handovers;
 mod lookups;
 mod member;
 mod operator;
+mod pacing;
 mod reader;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,7 +26,7 @@ use pillion::record::{SchemaKey, SchemaName};
 use self::app::{Request, Waiter};
 use self::member::Member;
 use self::reader::Cursor;
-use crate::broker::Log;
+use crate::broker::{BEGAN_MS, Log};
 use crate::coordinator::Coordinator;
 use crate::ledger::Ledger;
 use crate::plan::{Odds, Plan, millis};
@@ -61,6 +62,8 @@ pub struct World {
     was_limit_assumed: bool,
     /// Which partitions an operator has paused.
     paused: Vec<bool>,
+    /// By route: when this process lent each record.
+    lent_at: [Vec<Instant>; 2],
     waiters: Vec<Waiter>,
     watches: Vec<Watch>,
 }
@@ -130,7 +133,7 @@ impl World {
             is_calm: false,
             agenda: BTreeMap::new(),
             events: 0,
-            ledger: Ledger::new(plan.settings.ordering, &logs),
+            ledger: Ledger::new(&plan, &logs),
             engine: Engine::new(plan.settings.clone(), clock(now, now)),
             woken: Wakeups::default(),
             timer: None,
@@ -146,6 +149,7 @@ impl World {
             schemas: BTreeSet::new(),
             was_limit_assumed: false,
             paused: vec![false; logs.len()],
+            lent_at: Default::default(),
             waiters: Vec::new(),
             watches: Vec::new(),
             logs,
@@ -261,8 +265,9 @@ impl World {
                 self.poll_watches();
             } else if std::mem::take(&mut woken.timer) {
                 self.timer = self.engine.poll_timeout();
-            } else if std::mem::take(&mut woken.receivers) {
-                self.wake_receivers();
+            } else if !woken.receivers.is_empty() {
+                let routes = std::mem::take(&mut woken.receivers);
+                self.wake_receivers(routes);
             } else if std::mem::take(&mut woken.letters) {
                 self.write_letters();
             } else if std::mem::take(&mut woken.member) {
@@ -442,6 +447,6 @@ impl World {
 fn clock(began: Instant, now: Instant) -> Clock {
     Clock::new(
         now,
-        SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + (now - began),
+        SystemTime::UNIX_EPOCH + Duration::from_millis(BEGAN_MS as u64) + (now - began),
     )
 }

@@ -87,7 +87,7 @@ pub fn run(task: &str) -> Result<()> {
         .create()?;
     consumer.subscribe(&[&task.topic])?;
 
-    let app = Arc::new(App::new(task.paced));
+    let app = Arc::new(App::new(task.paced, None));
     let reporter = app.clone();
     thread::spawn(move || report(&reporter, &task));
     loop {

@@ -104,6 +104,7 @@ fn serve(app: Arc<App>, assignment: &Assignment) -> Result<Server> {
             "/records" => {
                 // The key of a single record travels in a header.
                 app.note_delays(request.head.as_bytes());
+                app.work();
                 app.count_batch(1);
                 reply.extend(br#"{"status":"SUCCESS"}"#);
             }

@@ -12,7 +12,7 @@ use anyhow::Result;
 use rig::{Port, Scratch};
 
 use super::{Assignment, Running};
-use crate::http::Address;
+use crate::http::{Address, Server};
 use crate::orders::{self, Encoding};
 use crate::watched::Watched;
 use crate::workload::{Load, Transport};
@@ -26,7 +26,7 @@ pub fn start(binary: &Path, assignment: &Assignment) -> Result<Running> {
     let (app, scratch, ports) = (
         assignment.app(),
         Scratch::create(),
-        vec![Port::claim(), Port::claim()],
+        vec![Port::claim(), Port::claim(), Port::claim()],
     );
     let mut address = Address::Tcp(ports[0].address());
     let mut servers = Vec::new();
@@ -69,6 +69,32 @@ pub fn start(binary: &Path, assignment: &Assignment) -> Result<Running> {
         let topic = group.topic.kafka.topic_named("bench-overflow");
         topic.create_if_missing(1, &[("cleanup.policy", "compact")]);
         settings = settings.set("commit.overflow_topic", &topic.name);
+    }
+    if workload.load == Load::Filtered {
+        settings = settings.set("delivery.value_format", "json");
+    }
+    if let Some((dataset, rate)) = workload.neighbour {
+        let server = Server::start(|_, _| 200)?;
+        let url = format!(
+            "http://{}",
+            if rate > 0 {
+                server.address
+            } else {
+                ports[2].address()
+            }
+        );
+        settings = settings
+            .set("routes.other.topics", dataset.name())
+            .set("routes.other.push.url", url)
+            .set(
+                "routes.other.delivery.max_rate",
+                if rate > 0 {
+                    rate.to_string()
+                } else {
+                    String::new()
+                },
+            );
+        servers.push(server);
     }
     if let Some((key, value)) = workload.setting {
         settings = settings.set(key, value);

@@ -81,3 +81,53 @@ pub fn stalled(bench: &mut Bench, trial: &Trial) -> Result<Figures> {
         with_peak(running, [])
     })
 }
+
+pub fn filtered(bench: &mut Bench, trial: &Trial) -> Result<Figures> {
+    let (position, dataset) = (bench.group_behind(trial, u64::MAX), trial.workload.dataset);
+    let kept = dataset.records - dataset.unmarked();
+    bench.with_contender(trial, &position.group, |running, _| {
+        running.wait_for_records((kept as f64 * TIMED_FROM) as u64, None)?;
+        let stopwatch = Stopwatch::start(running)?;
+        running.wait_for_records((kept as f64 * trial.workload.timed_until) as u64, None)?;
+        let (mut figures, read_per_kept) = (
+            stopwatch.throughput(running)?,
+            dataset.records as f64 / kept as f64,
+        );
+        figures
+            .entry(Metric::RecordsPerSecond)
+            .and_modify(|it| *it *= read_per_kept);
+        figures
+            .entry(Metric::CpuMicrosPerRecord)
+            .and_modify(|it| *it /= read_per_kept);
+        position.verify(running, kept)?;
+        with_peak(running, figures)
+    })
+}
+
+pub fn steady(bench: &mut Bench, trial: &Trial, seconds: [u8; 2]) -> Result<Figures> {
+    let [after, span] = seconds.map(|it| bench.seconds(it.into()));
+    let position = bench.group_behind(trial, u64::MAX);
+    bench.with_contender(trial, &position.group, |running, _| {
+        let slowdown = || {
+            running
+                .app
+                .pool
+                .as_ref()
+                .map(|it| (Metric::Slowdown, it.take_slowdown()))
+        };
+        running.wait_for_records(1, None)?;
+        thread::sleep(after);
+        slowdown();
+        let stopwatch = Stopwatch::start(running)?;
+        thread::sleep(span);
+        let mut figures = stopwatch.throughput(running)?;
+        figures.extend(slowdown());
+        running.check()?;
+        let (committed, counted) = (position.committed(), running.app.records());
+        ensure!(
+            (1..=counted).contains(&committed),
+            "{committed} of {counted} records were committed"
+        );
+        with_peak(running, figures)
+    })
+}

@@ -16,7 +16,7 @@ pub fn rows() -> impl Iterator<Item = Row> {
     [stuck(), waiting(), declined()].into_iter().flatten()
 }
 
-const fn marked(dataset: Dataset, count: u64, in_each: u64, keys: u64) -> Dataset {
+pub const fn marked(dataset: Dataset, count: u64, in_each: u64, keys: u64) -> Dataset {
     let marks = Some(Marks {
         count,
         in_each,

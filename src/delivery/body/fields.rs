@@ -6,7 +6,7 @@ use super::Codec;
 use super::shape::{Header, Record as Shape};
 use crate::config::Format;
 use crate::json;
-use crate::record::{Field, PartitionId, Parts, SchemaName, Undecoded};
+use crate::record::{Field, Frame, PartitionId, Parts, SchemaKey, SchemaName, Undecoded};
 
 const BASE64: &[u8] = br#""base64""#;
 
@@ -52,33 +52,15 @@ impl<'a> Fields<'a> {
         out.extend_from_slice(b"]},");
     }
 
-    /// Bytes that do not fit their format come as flagged base64, so no record fails a batch.
-    #[inline(always)]
-    fn put_field(&mut self, out: &mut Vec<u8>, parts: &Parts<'_>, field: Field, offset: i64) {
-        let (bytes, format, encoding) = match field {
-            Field::Key => (parts.key, self.codec.key_format, Shape::key_encoding),
-            Field::Value => (parts.value, self.codec.value_format, Shape::value_encoding),
-        };
-        let Some(bytes) = bytes else {
-            return out.extend_from_slice(b"null");
-        };
-        let written = match format {
-            Format::Base64 => return json::put_base64(out, bytes),
-            Format::Text => json::put_text(out, bytes).ok_or(Undecoded::NotText),
-            // `null` always means Kafka's null.
-            Format::Json if bytes.trim_ascii() == b"null" => Err(Undecoded::NotJson),
-            Format::Json => json::put_embedded(out, bytes).ok_or(Undecoded::NotJson),
-            Format::Schema => (self.decode(out, parts, field)).map(|it| put_name(out, field, it)),
-        };
-        if let Err(reason) = written {
-            put_flagged(out, bytes, encoding);
-            let tally = &mut self.undecoded[reason as usize];
-            *tally = Some((tally.map_or(0, |(count, ..)| count) + 1, offset, field));
-        }
+    /// The field as JSON. `None` if it is null, or does not fit its format.
+    pub fn json(&mut self, parts: &Parts<'_>, field: Field, offset: i64) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        let written = self.put_fitting(&mut out, (parts, parts.field(field)?), field, offset);
+        written.ok().map(|_| out)
     }
 
     #[cfg_attr(not(feature = "schema"), expect(unused_variables, clippy::ptr_arg))]
-    fn decode(
+    pub fn decode(
         &mut self,
         out: &mut Vec<u8>,
         parts: &Parts<'_>,
@@ -89,6 +71,60 @@ impl<'a> Fields<'a> {
             return reader.decode(parts, field, out);
         }
         Err(Undecoded::NoSchema)
+    }
+
+    /// Whether the field names a schema that the registry has yet to be asked for.
+    pub fn lacks_schema(&self, parts: &Parts<'_>, field: Field) -> bool {
+        Frame::of(parts, field).is_some_and(|Frame { name, .. }| {
+            let topic = self.partition.topic.clone();
+            !self.codec.has_schema(&SchemaKey { name, topic, field })
+        })
+    }
+
+    /// Bytes that do not fit their format come as flagged base64, so no record fails a batch.
+    #[inline(always)]
+    fn put_field(&mut self, out: &mut Vec<u8>, parts: &Parts<'_>, field: Field, offset: i64) {
+        let (bytes, encoding) = match field {
+            Field::Key => (parts.key, Shape::key_encoding),
+            Field::Value => (parts.value, Shape::value_encoding),
+        };
+        let Some(bytes) = bytes else {
+            return out.extend_from_slice(b"null");
+        };
+        match self.put_fitting(out, (parts, bytes), field, offset) {
+            Ok(None) => {}
+            Ok(Some(schema)) => put_name(out, field, schema),
+            Err(_) => put_flagged(out, bytes, encoding),
+        }
+    }
+
+    #[inline(always)]
+    fn put_fitting(
+        &mut self,
+        out: &mut Vec<u8>,
+        (parts, bytes): (&Parts<'_>, &[u8]),
+        field: Field,
+        offset: i64,
+    ) -> Result<Option<SchemaName>, Undecoded> {
+        let written = match self.codec.format(field) {
+            Format::Base64 => {
+                json::put_base64(out, bytes);
+                Ok(None)
+            }
+            Format::Text => json::put_text(out, bytes)
+                .map(|()| None)
+                .ok_or(Undecoded::NotText),
+            // `null` always means Kafka's null.
+            Format::Json if bytes.trim_ascii() == b"null" => Err(Undecoded::NotJson),
+            Format::Json => json::put_embedded(out, bytes)
+                .map(|()| None)
+                .ok_or(Undecoded::NotJson),
+            Format::Schema => self.decode(out, parts, field).map(Some),
+        };
+        written.inspect_err(|&reason| {
+            let tally = &mut self.undecoded[reason as usize];
+            *tally = Some((tally.map_or(0, |(count, ..)| count) + 1, offset, field));
+        })
     }
 }
 

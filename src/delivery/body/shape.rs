@@ -34,6 +34,12 @@ objects! {
         #[schema(required)]
         receipt: Option<String>,
         lease_ms: u64,
+        /// The route of its records. Present where the config has routes.
+        #[schema(nullable = false)]
+        route: Option<String>,
+        /// Why it has fewer records than `min_records`, unless there were no more to lend.
+        #[schema(nullable = false, pattern = "^(max_per_lane|max_bytes|max_rate|buffer)$")]
+        limited_by: Option<String>,
         records: Vec<Record>,
         /// Present when the receive carried `ack`.
         #[schema(value_type = Option<Vec<RefusedReceipt>>, nullable = false)]

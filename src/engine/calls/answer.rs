@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use super::{Engine, Topic};
-use crate::engine::ids::{Ownership, Reason, Ticket};
+use crate::engine::ids::{Ownership, Reason, RouteId, Ticket};
 use crate::engine::partition::Partitions;
-use crate::engine::policy::{Cause, Decline, Policy, Setback, Verdict};
+use crate::engine::policy::{Cause, Decline, DeclineKind, Policy, Setback, Verdict};
 use crate::engine::schedule::{Delivery, Lease, Outcome, Receipt, Refusal, Refused};
 use crate::engine::store::Mark;
 
@@ -18,7 +18,7 @@ pub enum Answer {
         reason: Option<Reason>,
         unavailable: bool,
     },
-    /// The caller has checked that there is a dead-letter topic.
+    /// The caller has checked that the route has a dead-letter topic.
     Reject {
         reason: Option<Reason>,
     },
@@ -36,8 +36,7 @@ impl Engine {
     ) -> Refused {
         // In lending order, so that a run is answered from its front however the app lists it.
         let mut receipts = receipts.to_vec();
-        receipts
-            .sort_unstable_by_key(|receipt| (receipt.lease, receipt.record.unwrap_or(u32::MAX)));
+        receipts.sort_unstable_by_key(|receipt| receipt.place());
         let mut touched = Vec::new();
         let refused = self.each_receipt(&receipts, |engine, receipt| {
             engine.answer(now, receipt, answer, &mut touched)
@@ -47,9 +46,11 @@ impl Engine {
     }
 
     /// The app has answered a push with success, which shows that it is up.
-    pub fn handle_push_taken(&mut self, now: Instant, receipt: Receipt) {
-        self.wakeups.watchers |= self.policy.outage().is_some();
-        for ticket in self.policy.note_push_taken(receipt.lease) {
+    pub fn handle_push_taken(&mut self, now: Instant, route: RouteId, receipt: Receipt) {
+        let policy = &mut self.routes[route.0].policy;
+        self.wakeups.watchers |= policy.outage().is_some();
+        self.demand.note_down(route, false);
+        for ticket in policy.note_push_taken(receipt.lease) {
             let partition = self.partitions.owner_mut(ticket.ownership);
             if let Some(partition) = partition.filter(|it| it.holds(ticket)) {
                 partition.lanes.end_delay(now, ticket.slot);
@@ -75,23 +76,29 @@ impl Engine {
         (self.leases.find(receipt)).is_ok_and(|(lease, _)| lease.is_open())
     }
 
+    /// `None` for a receipt that any answer would have refused.
+    pub fn route_of(&mut self, receipt: Receipt) -> Option<RouteId> {
+        self.leases.find(receipt).ok().map(|(lease, _)| lease.route)
+    }
+
     pub(super) fn expire(&mut self, now: Instant, number: u64) {
         let (newest_lease, mut touched) = (self.leases.newest(), Vec::new());
         let lease = self.leases.by_number(number).expect("it has a deadline");
         lease.keep_longer = true;
+        let policy = &mut self.routes[lease.route.0].policy;
         let setback = Setback {
             cause: Cause::Expired,
             reason: Some("the lease expired".into()),
             delay: None,
             half: half_of(lease),
             newest_lease,
-            jitter: self.policy.draw_jitter(),
+            jitter: policy.draw_jitter(),
         };
         let mut answering = Answering {
             now,
             lease,
             partitions: &mut self.partitions,
-            policy: &mut self.policy,
+            policy,
             topics: &mut self.topics,
             touched: &mut touched,
         };
@@ -136,6 +143,7 @@ impl Engine {
     ) -> Result<(), Refusal> {
         let newest_lease = self.leases.newest();
         let (lease, named) = self.leases.find(receipt)?;
+        let policy = &mut self.routes[lease.route.0].policy;
         let going_back = match answer {
             Answer::Ack | Answer::Reject { .. } => None,
             Answer::Nack {
@@ -151,7 +159,8 @@ impl Engine {
                 let partition =
                     (self.partitions.owner(ticket.ownership)).filter(|it| it.holds(ticket));
                 let history = partition.map(|it| it.lanes.slot(ticket.slot).history());
-                self.policy.note_decline(now, decline, history.as_ref());
+                policy.note_decline(now, decline, history.as_ref());
+                (self.demand).note_down(lease.route, decline.kind == DeclineKind::Unreachable);
                 let reason = Some(decline.reason.clone());
                 Some((Cause::Declined(decline.kind), reason, decline.retry_after))
             }
@@ -162,13 +171,13 @@ impl Engine {
             delay,
             half: half_of(lease).filter(|_| receipt.record.is_none()),
             newest_lease,
-            jitter: self.policy.draw_jitter(),
+            jitter: policy.draw_jitter(),
         });
         let mut answering = Answering {
             now,
             lease,
             partitions: &mut self.partitions,
-            policy: &mut self.policy,
+            policy,
             topics: &mut self.topics,
             touched,
         };

@@ -72,7 +72,8 @@ impl Engine {
                 (Err(_), Some(Skip::CallOff)) => lanes.call_off_letter(now, slot),
                 (Err(error), Some(Skip::Retry) | None) => {
                     let failures = lanes.note_failed_write(slot, error);
-                    lanes.delay(now, slot, self.policy.delay_after_failed_write(failures));
+                    let policy = &self.routes[partition.route.0].policy;
+                    lanes.delay(now, slot, policy.delay_after_failed_write(failures));
                 }
             }
         }
@@ -99,7 +100,10 @@ impl Engine {
             Mark::DeadLetter => Skip::Retry,
             Mark::None | Mark::Done => Skip::CallOff,
         };
-        if self.settings.dead_letter.is_some() {
+        if self.settings.routes[partition.route.0]
+            .dead_letter
+            .is_some()
+        {
             partition
                 .lanes
                 .set_reason(slot, "skipped by an operator".into());

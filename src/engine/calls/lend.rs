@@ -2,45 +2,38 @@
 
 use std::time::Instant;
 
-use super::Engine;
-use crate::engine::ids::{Ownership, PartitionIndex, Reason};
-use crate::engine::partition::Partition;
-use crate::engine::progress::metadata;
-use crate::engine::schedule::{Batch, Lending, Want};
-use crate::engine::store::Mark;
+use super::{Engine, Route};
+use crate::engine::ids::{Reason, RouteId};
+use crate::engine::schedule::{Batch, Lending, Shortage, Want};
 use crate::record::SchemaKey;
-
-const KILLED_THE_POD: &str = "the pod died while this record alone was on lease";
-
-/// The one record of the pod that is suspected of killing it.
-#[derive(Clone, Copy)]
-pub(super) enum Suspect {
-    /// It is lent once a commit names it.
-    Named(Ownership),
-    Lent(Ownership),
-}
 
 impl Engine {
     /// Lends a batch, if enough is ready. `others_waiting` counts the receives that also want one.
-    pub fn lend(&mut self, now: Instant, want: &Want, others_waiting: usize) -> Option<Batch> {
-        if want.is_push && self.pushes_wait_until(now).is_some() {
+    pub fn lend(&mut self, now: Instant, asked: &Want, others_waiting: usize) -> Option<Batch> {
+        let route = asked.route;
+        if asked.is_push && self.pushes_wait_until(now, route).is_some() {
             return None;
         }
+        let want = &self.within_pace(now, asked)?;
         // Each worker's fair share of the lanes, so that one batch does not idle the rest.
-        let (mut lanes, mut has_suspects) = (self.partitions.ready_lanes(), false);
-        for partition in self.partitions.iter() {
+        let (mut lanes, mut has_suspects) = (self.partitions.ready_lanes(route), false);
+        let mut is_full = self.demand.of(route).is_full();
+        for partition in self.partitions.of_route(route) {
             lanes += partition.lanes.tally().leased_lanes;
             has_suspects |= partition.deaths.is_singling_out();
+            // More will come due, however full the buffer is.
+            is_full &= partition.delayed_until().is_none();
         }
-        let share = lanes.div_ceil(self.leases.open_count() + others_waiting + 1);
+        let share = lanes.div_ceil(self.leases.open_count(route) + others_waiting + 1);
 
         let suspect = has_suspects.then(|| self.name_suspect(now, want)).flatten();
-        let lanes = share.max(want.min_records);
-        let mut lending = Lending::new(now, want, self.schemas.as_mut(), lanes);
+        let Route { gate, pace, .. } = &mut self.routes[route.0];
+        let mut lending = Lending::new(now, want, gate, share.max(want.min_records));
         if let Some(index) = suspect {
             lending.take_one(&mut self.partitions[index]);
         } else if want.min_records == 1
-            || self.demand.is_full()
+            || want.is_overdue
+            || is_full
             || lending.has_enough(&mut self.partitions)
         {
             lending.fill(&mut self.partitions);
@@ -48,39 +41,48 @@ impl Engine {
         let wanted = want.max_records * usize::from(!lending.is_full());
         let visited = lending.visited();
         let lent = lending.finish(self.leases.next_receipt(), &self.partitions);
-        let batch = lent.map(|(batch, deliveries)| {
-            self.leases.open(now + want.lease, deliveries);
-            self.set_alarm(Some(now + want.lease));
+        let has_questions = gate.schemas.as_ref().is_some_and(|it| it.has_questions());
+        let batch = lent.map(|(mut batch, deliveries)| {
+            let count = deliveries.len();
+            (pace.iter_mut()).for_each(|pace| pace.spend(now, count, want.min_records));
+            self.leases.open(route, now + want.lease, deliveries);
+            batch.shortage = match count {
+                _ if count >= asked.min_records => None,
+                _ if count == want.max_records => Some(Shortage::MaxRate),
+                _ => batch.shortage.or(is_full.then_some(Shortage::Buffer)),
+            };
             batch
         });
+        self.set_alarm(batch.as_ref().map(|_| now + want.lease));
 
-        let (records, bytes) = batch
-            .as_ref()
-            .map_or((0, 0), |it| (it.records.len(), it.bytes));
-        self.wakeups.reader |= self.demand.note_receive(now, wanted, records, bytes);
+        let got = (batch.as_ref()).map_or((0, 0), |it| (it.records.len(), it.bytes));
+        self.wakeups.reader |= self.demand.note_receive(now, route, wanted, got);
+        let has_filtered = (visited.iter()).any(|&it| self.partitions[it].lanes.has_filtered());
         visited.into_iter().for_each(|index| self.sync(now, index));
-        self.wakeups.schemas |= self.schemas.as_ref().is_some_and(|it| it.has_questions());
-        // Wake the next receiver only after a success, or two of them would wake each other for ever.
-        self.wakeups.receivers = batch.is_some() && self.partitions.turns().len() > 0;
+        self.wakeups.schemas |= has_questions;
+        // Wake the next receiver only after progress, or two of them would wake each other for ever.
+        let is_more_ready =
+            (batch.is_some() || has_filtered) && self.partitions.turns(route).len() > 0;
+        self.wakeups.receivers.remove(route);
+        self.wakeups.receivers.add_if(route, is_more_ready);
         batch
     }
 
-    /// While the app is down, when pushes are next tried.
-    pub fn pushes_wait_until(&self, now: Instant) -> Option<Instant> {
-        self.policy
-            .outage()
-            .map(|(_, at)| at)
-            .filter(|&at| at > now)
+    /// While the route's app is down, when pushes are next tried.
+    pub fn pushes_wait_until(&self, now: Instant, route: RouteId) -> Option<Instant> {
+        let (_, at) = self.routes[route.0].policy.outage()?;
+        (at > now).then_some(at)
     }
 
     /// A schema that a lane waits for. It must be followed by [`Engine::handle_schema`].
     pub fn poll_schema(&mut self) -> Option<SchemaKey> {
-        self.schemas.as_mut()?.poll_question()
+        (self.routes.iter_mut()).find_map(|route| route.gate.schemas.as_mut()?.poll_question())
     }
 
     /// `Ok` once the codec can encode the schema's records, be it as base64.
     pub fn handle_schema(&mut self, now: Instant, key: SchemaKey, fetched: Result<(), Reason>) {
-        let (Some(schemas), partitions) = (&mut self.schemas, &self.partitions) else {
+        let route = &mut self.routes[self.settings.route_of(&key.topic).0];
+        let (Some(schemas), partitions) = (&mut route.gate.schemas, &self.partitions) else {
             return;
         };
         let Err(error) = fetched else {
@@ -99,70 +101,24 @@ impl Engine {
         self.set_alarm(timeout);
     }
 
-    /// Lets the next suspect have its turn once this partition's has had it, or cannot.
-    pub(super) fn review_suspect(&mut self, now: Instant, index: PartitionIndex) {
-        let partition = &mut self.partitions[index];
-        let was_lent = match self.suspect {
-            Some(Suspect::Lent(it)) if it == partition.ownership => {
-                (partition.lanes.tally().leased == 0).then_some(true)
-            }
-            Some(Suspect::Named(it)) if it == partition.ownership => {
-                (!has_suspect(partition)).then_some(false)
-            }
-            _ => None,
+    /// As much of the receive as the route's `max_rate` allows now, if that is enough.
+    fn within_pace(&mut self, now: Instant, want: &Want) -> Option<Want> {
+        let Some(pace) = &mut self.routes[want.route.0].pace else {
+            return Some(*want);
         };
-        if let Some(was_lent) = was_lent {
-            if partition.deaths.clear_name(was_lent) {
-                partition.checkpoint.touch(now);
-            }
-            self.suspect = None;
-            (self.wakeups.receivers, self.wakeups.member) = (true, true);
+        let min_records = want.min_records.min(pace.batch_max());
+        let least = if want.is_overdue { 1 } else { min_records };
+        let allowed = pace.allow(now, least, min_records);
+        let (timeout, batch_max) = (pace.next_timeout(), pace.batch_max());
+        if allowed.is_none() {
+            self.set_alarm(timeout);
+            // Reading further would not help it.
+            self.demand.note_receive(now, want.route, 0, (0, 0));
         }
-        self.wakeups.receivers |= has_suspect(partition);
+        Some(Want {
+            min_records,
+            max_records: want.max_records.min(allowed?).min(batch_max),
+            ..*want
+        })
     }
-
-    /// Has a commit name the next suspect. Returns its partition once it can be lent.
-    fn name_suspect(&mut self, now: Instant, want: &Want) -> Option<PartitionIndex> {
-        loop {
-            let ownership = match self.suspect {
-                Some(Suspect::Lent(_)) => return None,
-                Some(Suspect::Named(ownership)) => ownership,
-                None => {
-                    let suspected = self.partitions.iter().filter(|it| has_suspect(it));
-                    suspected.min_by_key(|it| it.lent())?.ownership
-                }
-            };
-            let partition = &mut self.partitions[ownership.index];
-            let mut lending = Lending::new(now, want, self.schemas.as_mut(), 1);
-            if let Some(slot) = lending.pop_lendable(partition) {
-                let (offset, history) = (
-                    partition.ticket(slot).offset,
-                    partition.lanes.slot(slot).history(),
-                );
-                let failures = history.failures();
-                partition.lanes.put_back(slot);
-                if self.policy.is_exhausted(failures) && self.policy.may_dead_letter(now) {
-                    let reason = partition.lanes.slot(slot).reason();
-                    (partition.lanes).set_reason(slot, reason.unwrap_or(KILLED_THE_POD.into()));
-                    partition.lanes.mark(now, slot, Mark::DeadLetter);
-                } else if partition
-                    .deaths
-                    .name(metadata::Suspect { offset, failures })
-                {
-                    self.suspect = Some(Suspect::Lent(ownership));
-                    return Some(ownership.index);
-                } else {
-                    partition.checkpoint.touch(now);
-                    self.suspect = Some(Suspect::Named(ownership));
-                    self.sync(now, ownership.index);
-                    return None;
-                }
-            }
-            self.sync(now, ownership.index);
-        }
-    }
-}
-
-fn has_suspect(partition: &Partition) -> bool {
-    partition.deaths.is_singling_out() && partition.may_lend() && partition.lanes.ready_len() > 0
 }

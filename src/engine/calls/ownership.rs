@@ -2,10 +2,9 @@
 
 use std::time::Instant;
 
-use super::lend::Suspect;
 use super::{Engine, Topic};
 use crate::engine::commits::{WatchId, Watched};
-use crate::engine::ids::PartitionIndex;
+use crate::engine::ids::{PartitionIndex, RouteSet};
 use crate::engine::partition::{Partition, Start};
 use crate::engine::progress::Progress;
 use crate::record::{PartitionId, Position};
@@ -13,7 +12,7 @@ use crate::record::{PartitionId, Position};
 impl Engine {
     pub fn handle_assigned(&mut self, now: Instant, id: PartitionId, mut start: Start) {
         self.handle_ended(std::slice::from_ref(&id));
-        let has_charged = self.charge_death(now, &mut start);
+        let has_charged = self.charge_death(now, &id, &mut start);
         let index = self.begin(now, id, start);
         let partition = &mut self.partitions[index];
         if has_charged {
@@ -126,14 +125,23 @@ impl Engine {
         let topic = known.unwrap_or_else(|| {
             self.topics.push(Topic {
                 name: id.topic.clone(),
+                route: self.settings.route_of(&id.topic),
                 counts: Default::default(),
                 retention: Default::default(),
             });
             self.topics.len() - 1
         });
-        let is_paused = self.pauses.covers(&id);
+        let (is_paused, route) = (self.pauses.covers(&id), self.topics[topic].route);
+        let route = (route, &self.settings.routes[route.0]);
         let index = (self.partitions).insert(|ownership, read| {
-            Partition::new(now, (id, topic), (ownership, read), start, &self.rules)
+            Partition::new(
+                now,
+                (id, topic),
+                route,
+                (ownership, read),
+                start,
+                &self.rules,
+            )
         });
         self.partitions[index].set_paused(is_paused);
         self.first_reads.note_assigned(index);
@@ -147,9 +155,13 @@ impl Engine {
         let partition = self.partitions.remove(id)?;
         self.wakeups.rereader |= self.passes.note_ended(partition.ownership);
         self.note_reads_changed();
-        let is_its =
-            |(Suspect::Named(it) | Suspect::Lent(it)): &mut Suspect| *it == partition.ownership;
-        self.wakeups.receivers |= self.suspect.take_if(is_its).is_some();
+        if (self
+            .suspect
+            .take_if(|it| it.ownership() == partition.ownership))
+        .is_some()
+        {
+            self.wakeups.receivers = RouteSet::ALL;
+        }
         Some(partition)
     }
 
@@ -159,14 +171,15 @@ impl Engine {
     }
 
     /// If the last owner died with one record named in its commit, that record has failed.
-    fn charge_death(&self, now: Instant, start: &mut Start) -> bool {
+    fn charge_death(&self, now: Instant, id: &PartitionId, start: &mut Start) -> bool {
         let Some(suspect) = start.owner.suspect.filter(|_| start.owner.is_running) else {
             return false;
         };
         let mut heads = start.committed.iter_mut().flat_map(|it| &mut it.heads);
         if let Some(head) = heads.find(|head| head.offset == suspect.offset) {
             head.note.failures = suspect.failures.saturating_add(1);
-            let delay = self.policy.delay_after_death(head.note.failures);
+            let policy = &self.routes[self.settings.route_of(&id.topic).0].policy;
+            let delay = policy.delay_after_death(head.note.failures);
             head.note.due_ms = self.rules.clock.unix_ms(now + delay) * u64::from(!delay.is_zero());
         }
         true

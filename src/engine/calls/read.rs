@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::{Engine, SkipError};
 use crate::engine::commits::{WatchId, Watched};
+use crate::engine::fetched::Fetched;
 use crate::engine::flow::{Budget, Flow};
 use crate::engine::ids::{PartitionIndex, ReadId};
 use crate::engine::partition::Obstacle;
 use crate::engine::progress::Progress;
-use crate::engine::store::Fetched;
 use crate::record::{PartitionId, Position};
 
 /// The first reader jumps over this much that an earlier owner has settled.
@@ -61,11 +61,13 @@ impl Engine {
             return (self.passes).poll(now, budget, &mut self.partitions, &self.rules);
         }
         self.tidy(now);
-        let (was_full, demand) = (self.demand.is_full(), &mut self.demand);
-        let times = (now, round_trip);
-        let mut flow =
-            (self.first_reads).poll(times, budget, demand, &self.partitions, &self.rules);
-        self.wakeups.receivers |= self.demand.is_full() && !was_full;
+        let (mut flow, newly_full) = (self.first_reads).poll(
+            (now, round_trip),
+            budget,
+            &mut self.demand,
+            &self.partitions,
+        );
+        self.wakeups.receivers |= newly_full;
         if self.passes.has_priority(now) {
             flow.room = 0;
         }
@@ -315,7 +317,7 @@ impl Engine {
             (now, self.rules.clock.tenths(now)),
             records.inspect(|_| *reread += 1),
         );
-        let refill = (partition.lanes).refill(times, self.rules.ordering, stretch, records);
+        let refill = (partition.lanes).refill(times, stretch, records);
         self.wakeups.reader |= self.passes.has_priority(now);
         let was_out_of_range = self.passes.note_refill(now, index, refill);
         // A lane that has caught up may have been all that kept the first reader waiting.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Engine;
-use crate::engine::ids::Reason;
+use crate::engine::ids::{Reason, RouteId};
 use crate::engine::partition::{Obstacle, Partition};
 use crate::engine::schedule::Refusal;
 use crate::engine::store::{LaneReport, Report, Wait};
@@ -15,7 +15,7 @@ const HOT_LANE_RECORDS: u64 = 100;
 
 pub struct Snapshot {
     pub partitions: Vec<PartitionSnapshot>,
-    pub topics: Vec<(Arc<str>, TopicCounts)>,
+    pub topics: Vec<(Arc<str>, RouteId, TopicCounts)>,
     pub refused: [(Refusal, u64); Refusal::ALL.len()],
     pub buffer_bytes: usize,
     pub withheld: usize,
@@ -30,6 +30,7 @@ pub struct Snapshot {
 pub struct TopicCounts {
     pub acked: u64,
     pub dead_lettered: u64,
+    pub filtered: u64,
     pub retried_nack: u64,
     pub retried_expired: u64,
     pub retried_unavailable: u64,
@@ -55,13 +56,14 @@ impl Default for Retention {
 
 pub struct PartitionSnapshot {
     pub id: PartitionId,
+    pub route: RouteId,
     pub committed: Option<i64>,
     pub end: Option<i64>,
     /// Offsets from the commit to the end of the log.
     pub lag: Option<i64>,
     /// Records that are not settled. Each offset that is not read yet counts as one.
     pub backlog: Option<u64>,
-    /// Those of them in a lane that is held up.
+    /// Those of them that more workers would not move.
     pub held_up: u64,
     pub held: usize,
     pub leased: usize,
@@ -90,6 +92,11 @@ pub enum Limit {
     Retrying,
     HotKey,
     Rereading,
+    /// The next record is not due yet.
+    Delay,
+    MaxRate,
+    /// So many pushes are unanswered, which is all that may be.
+    PushConcurrency(usize),
     Buffer,
     App,
     Broker,
@@ -111,6 +118,9 @@ impl Limit {
             Self::Retrying => "retrying",
             Self::HotKey => "hot_key",
             Self::Rereading => "rereading",
+            Self::Delay => "delay",
+            Self::MaxRate => "max_rate",
+            Self::PushConcurrency(_) => "push_concurrency",
             Self::Buffer => "buffer",
             Self::App => "app",
             Self::Broker => "broker",
@@ -138,7 +148,11 @@ impl Engine {
             (self.partitions.iter()).filter_map(|it| it.checkpoint.uncommitted_since());
         Snapshot {
             partitions,
-            topics: (self.topics.iter().map(|it| (it.name.clone(), it.counts))).collect(),
+            topics: (self
+                .topics
+                .iter()
+                .map(|it| (it.name.clone(), it.route, it.counts)))
+            .collect(),
             refused: Refusal::ALL.map(|refusal| (refusal, self.refused[refusal as usize])),
             buffer_bytes: self.leases.open_bytes()
                 + self.partitions.iter().map(bytes).sum::<usize>(),
@@ -152,13 +166,16 @@ impl Engine {
         let committed = partition.checkpoint.stored().map(|stored| stored.offset);
         let (end, oldest) = (partition.reading.log_end(), report.oldest.first());
         let commit_point = oldest.map(|lane| lane.offset).or(partition.frontier());
+        let unread = end.map(|end| partition.unread(end));
+        let not_due = partition.delayed_until().and(unread);
         PartitionSnapshot {
             id: partition.id.clone(),
+            route: partition.route,
             committed,
             end,
             lag: end.map(|end| (end - committed.or(commit_point).unwrap_or(0)).max(0)),
-            backlog: end.map(|end| report.records + partition.unread(end)),
-            held_up: report.held_up,
+            backlog: unread.map(|unread| report.records + unread),
+            held_up: report.held_up + not_due.unwrap_or(0),
             held: partition.held(),
             leased: partition.lanes.tally().leased,
             parked_lanes: report.parked_lanes,
@@ -203,28 +220,35 @@ impl Engine {
             return Some(Limit::Fetch(fault.clone()));
         }
         let obstacle = obstacles.next().cloned().map(Limit::Fetch);
-        let is_out_of_room = self.demand.is_full() || self.first_reads.is_crowding(partition);
+        let (id, route) = (partition.route, &self.routes[partition.route.0]);
+        let is_out_of_room =
+            self.demand.of(id).is_full() || self.first_reads.is_crowding(partition);
+        let delay = partition.delayed_until().map(|_| Limit::Delay);
         let Some(oldest) = report.oldest.first() else {
-            let cause = match (self.partitions.ready_lanes(), is_out_of_room) {
-                (1.., _) => Limit::App,
+            let cause = match (self.partitions.ready_lanes(id), is_out_of_room) {
+                (1.., _) => self.limit_on_ready(now, id),
                 (0, true) => Limit::Buffer,
                 (0, false) => Limit::Broker,
             };
-            return obstacle.or(partition.reading.is_behind().then_some(cause));
+            return delay
+                .or(obstacle)
+                .or(partition.reading.is_behind().then_some(cause));
         };
         let (ready, leased) = (partition.lanes.ready_len(), partition.lanes.tally().leased);
         let is_full = partition.full_for(now).is_some() && ready == 0;
-        let schemas = self.schemas.as_ref().filter(|_| report.awaits_schema);
+        let schemas = route.gate.schemas.as_ref().filter(|_| report.awaits_schema);
         let schema_error = schemas.and_then(|it| it.error(partition.ownership));
         let is_hot = oldest.records >= HOT_LANE_RECORDS && oldest.records * 10 >= report.records;
         // Most of what is unsettled waits behind another record of its lane.
         let is_lane_bound = (ready + leased) as u64 * 10 < report.records;
         if let Some(error) = report.write_error.clone() {
             Some(Limit::DeadLetterFailing(error))
-        } else if let Some((reason, _)) = self.policy.outage() {
+        } else if let Some((reason, _)) = route.policy.outage() {
             Some(Limit::AppDown(reason.clone()))
         } else if let Some(error) = schema_error {
             Some(Limit::SchemaRegistry(error))
+        } else if matches!(oldest.wait, Wait::Delay(_)) && ready == 0 {
+            Some(Limit::Delay)
         } else if is_full {
             Some(
                 (self.commits.overflow_error()).map_or(Limit::MetadataFull, Limit::OverflowFailing),
@@ -239,14 +263,28 @@ impl Engine {
             Some(Limit::Retrying)
         } else if oldest.wait == Wait::Bytes {
             obstacle.or(Some(Limit::Rereading))
+        } else if ready > 0 && route.pace.as_ref().is_some_and(|it| it.is_limiting(now)) {
+            Some(Limit::MaxRate)
         } else if is_hot && is_lane_bound && oldest.attempts + leased as u32 > 0 {
             Some(Limit::HotKey)
         } else if ready > 0 {
-            Some(Limit::App)
+            Some(self.limit_on_ready(now, id))
         } else {
-            (is_out_of_room && partition.reading.is_behind())
-                .then_some(Limit::Buffer)
+            let is_crowded_out = is_out_of_room && partition.reading.is_behind();
+            delay
+                .or(is_crowded_out.then_some(Limit::Buffer))
                 .or(obstacle)
+        }
+    }
+
+    /// Why records of the route that are ready have not been lent.
+    fn limit_on_ready(&self, now: Instant, id: RouteId) -> Limit {
+        let route = &self.routes[id.0];
+        match self.settings.routes[id.0].max_pushes {
+            _ if let Some((reason, _)) = route.policy.outage() => Limit::AppDown(reason.clone()),
+            _ if route.pace.as_ref().is_some_and(|it| it.is_limiting(now)) => Limit::MaxRate,
+            Some(most) if self.leases.open_count(id) >= most => Limit::PushConcurrency(most),
+            _ => Limit::App,
         }
     }
 }

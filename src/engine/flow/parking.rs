@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::Instant;
 
 use super::{Budget, STUCK_AFTER};
-use crate::engine::ids::PartitionIndex;
+use crate::engine::ids::{PartitionIndex, RouteSet};
 use crate::engine::partition::{Partition, Partitions, Rules};
 use crate::engine::settings::Ordering;
 use crate::engine::store::{Class, Parkable};
@@ -19,7 +19,7 @@ const HOT_FACTOR: usize = 3;
 pub fn park(
     now: Instant,
     budget: Budget,
-    is_app_short: bool,
+    short_routes: RouteSet,
     partitions: &mut Partitions,
     rules: &Rules,
 ) -> (usize, bool) {
@@ -28,7 +28,11 @@ pub fn park(
     let mut freed = 0;
 
     // A lane that moves is parked only for lanes that the app would take and does not have.
-    let may_park_moving = is_app_short && rules.ordering == Ordering::Key;
+    lanes.retain(|(index, lane)| {
+        let partition = &partitions[*index];
+        let is_by_key = partition.lanes.ordering() == Ordering::Key;
+        lane.class != Class::Moving || (is_by_key && short_routes.contains(partition.route))
+    });
     lanes.sort_by_key(|(_, it)| (it.class != Class::Waiting, Reverse(it.follower_bytes)));
     // Keys that are stuck alike go together. The last few would fill the pool again, record by record.
     let largest = lanes.first().map_or(0, |(_, it)| it.follower_bytes);
@@ -43,15 +47,8 @@ pub fn park(
         }
     };
     park_followers(partitions, &mut freed, Class::Waiting, 0, 0);
-    if may_park_moving {
-        park_followers(
-            partitions,
-            &mut freed,
-            Class::Moving,
-            keep,
-            hot_bytes(&lanes).max(2 * keep),
-        );
-    }
+    let hot = hot_bytes(&lanes).max(2 * keep);
+    park_followers(partitions, &mut freed, Class::Moving, keep, hot);
 
     let mut has_new_reads = false;
     for index in partitions.indexes() {

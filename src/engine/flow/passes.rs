@@ -245,18 +245,18 @@ impl Passes {
     /// The current partition while its turn lasts, and then the next that has a claim.
     fn choose(&mut self, now: Instant, partitions: &Partitions) -> Option<(PartitionIndex, i64)> {
         let passes = &mut self.passes;
-        let mut wish = |partition: &Partition| {
-            let (index, pass) = (partition.ownership.index, &mut passes[..]);
-            Some((index, pass[index.to_usize()].wish(now, partition)?))
+        let wish = |passes: &mut [Pass], partition: &Partition| {
+            let index = partition.ownership.index;
+            Some((index, passes[index.to_usize()].wish(now, partition)?))
         };
         let Some(current) = &self.current else {
-            return partitions.iter().find_map(wish);
+            return partitions.iter().find_map(|it| wish(passes, it));
         };
         let (index, partition) = (
             current.ownership.index,
             &partitions[current.ownership.index],
         );
-        let own = wish(partition);
+        let own = wish(passes, partition);
         let has_fault =
             (passes[index.to_usize()].obstacle.as_ref()).is_some_and(|it| it.kind.is_fault());
         if own.is_some() && now < current.turn_ends && !(has_fault && current.is_tried(now)) {
@@ -264,10 +264,7 @@ impl Passes {
         }
         let later = partitions.iter().filter(|p| p.ownership.index > index);
         let earlier = partitions.iter().filter(|p| p.ownership.index < index);
-        let other = later.chain(earlier).find_map(|partition| {
-            let index = partition.ownership.index;
-            Some((index, passes[index.to_usize()].wish(now, partition)?))
-        });
+        let other = later.chain(earlier).find_map(|it| wish(passes, it));
         if has_fault && other.is_some() {
             passes[index.to_usize()].rests_until = now + REST_AFTER_FAULT;
         }

@@ -1,32 +1,25 @@
 //! The way from the first reader into the lanes. A record enters its lane only if a commit could
 //! record any outcome from then on, and if no earlier owner has settled it.
 
-use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use super::queue::{Queue, Queued};
+use crate::engine::fetched::Sifted;
 use crate::engine::ids::{KeyHash, SlotId};
 use crate::engine::progress::{HeadKind, Inheritance, Note, Progress, Room, Run, Verdict};
-use crate::engine::settings::{Clock, Ordering};
-use crate::engine::store::{Fetched, Lanes};
+use crate::engine::settings::{Clock, DELAY_MAX, Ordering};
+use crate::engine::store::Lanes;
 use crate::record::Position;
-
-/// A longer inherited delay comes from a wrong clock.
-const DELAY_MAX: Duration = Duration::from_secs(24 * 3600);
 
 /// What all partitions go by.
 pub struct Rules {
-    pub ordering: Ordering,
     pub clock: Clock,
     pub room: Room,
     pub seed: u64,
 }
 
-/// A record, and when it was read.
-type Queued = (Fetched, u32);
-
 pub struct Intake {
-    queue: VecDeque<Queued>,
-    queued_bytes: usize,
+    queue: Queue,
     inheritance: Option<Inheritance>,
     /// None of the inherited heads lies below this.
     inherited_floor: Option<i64>,
@@ -36,6 +29,8 @@ pub struct Intake {
 #[derive(Clone, Copy)]
 enum State {
     Flowing,
+    /// The next record waits until then for its route's `delay`.
+    Delaying(Instant),
     /// Since then, a commit has had no room for the next record.
     Full(Instant),
     /// The same, and the queue has been dropped.
@@ -47,18 +42,21 @@ impl Intake {
     pub fn new(
         now: Instant,
         mut committed: Option<Progress>,
+        delay: Duration,
         lanes: &mut Lanes,
         rules: &Rules,
     ) -> (Self, Option<i64>) {
-        if let Some(progress) = committed.as_mut().filter(|it| names_every_lane(it, rules)) {
+        if let Some(progress) = committed
+            .as_mut()
+            .filter(|it| names_every_lane(it, lanes.ordering()))
+        {
             adopt(now, progress, lanes, rules);
         }
         let first_head = |it: &Progress| it.heads.first().map(|head| head.offset.max(0));
         let position = (committed.as_ref()).map(|it| first_head(it).unwrap_or(it.offset));
         let inheritance = committed.and_then(Inheritance::new);
         let intake = Self {
-            queue: VecDeque::new(),
-            queued_bytes: 0,
+            queue: Queue::new(delay),
             inherited_floor: inheritance.as_ref().and_then(Inheritance::floor),
             inheritance,
             state: State::Flowing,
@@ -72,11 +70,11 @@ impl Intake {
     }
 
     pub fn bytes(&self) -> usize {
-        self.queued_bytes
+        self.queue.bytes()
     }
 
     pub fn next_offset(&self) -> Option<i64> {
-        self.queue.front().map(|(it, _)| it.position.offset)
+        self.queue.front().map(|it| it.position.offset)
     }
 
     pub fn inheritance(&self) -> Option<&Inheritance> {
@@ -99,10 +97,17 @@ impl Intake {
 
     pub fn full_for(&self, now: Instant) -> Option<Duration> {
         match self.state {
-            State::Flowing => None,
+            State::Flowing | State::Delaying(_) => None,
             State::Full(since) | State::Dropped(since) => {
                 Some(now.saturating_duration_since(since))
             }
+        }
+    }
+
+    pub fn delayed_until(&self) -> Option<Instant> {
+        match self.state {
+            State::Delaying(until) => Some(until),
+            _ => None,
         }
     }
 
@@ -112,17 +117,17 @@ impl Intake {
 
     /// Returns where the queue began.
     pub fn drop_queue(&mut self) -> Option<Position> {
-        let (State::Full(since), (first, _)) = (self.state, self.queue.front()?) else {
+        let (State::Full(since), first) = (self.state, self.queue.front()?) else {
             return None;
         };
         let first = first.position;
-        (self.queue, self.queued_bytes) = Default::default();
+        self.queue.clear();
         self.state = State::Dropped(since);
         Some(first)
     }
 
     pub fn trim(&mut self) {
-        self.queue.shrink_to(2 * self.queue.len());
+        self.queue.trim();
     }
 
     #[inline]
@@ -134,13 +139,19 @@ impl Intake {
         record: Queued,
         is_open: bool,
     ) {
-        let refused = match is_open && self.queue.is_empty() {
+        if record.0.sifted == Sifted::Unwanted {
+            lanes.note_filtered();
+            // An earlier owner's run may begin at it, and is known by its key.
+            if self.inheritance.is_none() {
+                return;
+            }
+        }
+        let refused = match is_open && self.queue.lets_by(now, rules.clock, &record.0) {
             true => self.try_admit(now, rules, lanes, record),
             false => Some(record),
         };
         if let Some(record) = refused {
-            self.queued_bytes += record.0.cost();
-            self.queue.push_back(record);
+            self.queue.push(now, rules.clock, record);
         }
     }
 
@@ -152,12 +163,14 @@ impl Intake {
             return false;
         }
         let (queued, had_inheritance) = (self.queue.len(), self.inheritance.is_some());
-        while let Some(record) = self.queue.pop_front() {
-            let cost = record.0.cost();
+        while self.queue.holds_until(now, rules.clock).is_none()
+            && let Some(record) = self.queue.pop()
+        {
+            let offset = record.0.position.offset;
             match self.try_admit(now, rules, lanes, record) {
-                None => self.queued_bytes -= cost,
+                None => self.queue.forget(offset),
                 Some(record) => {
-                    self.queue.push_front(record);
+                    self.queue.put_back(record);
                     if !self.raise_floor(lanes) {
                         break;
                     }
@@ -174,11 +187,14 @@ impl Intake {
                 }
             }
             _ if self.queue.is_empty() => State::Flowing,
+            _ if let Some(until) = self.queue.holds_until(now, rules.clock) => {
+                State::Delaying(until)
+            }
             State::Full(since) if !has_moved => State::Full(since),
             _ => State::Full(now),
         };
         let frontier = self.next_offset().unwrap_or(position);
-        self.advance_inheritance(rules, lanes, frontier);
+        self.advance_inheritance(lanes, frontier);
         had_inheritance && has_moved
     }
 
@@ -231,10 +247,12 @@ impl Intake {
     ) -> Option<Queued> {
         if self.inheritance.is_some() {
             return self.try_inherit(now, rules, lanes, (fetched, read_at));
+        } else if fetched.sifted == Sifted::Unwanted {
+            return None;
         }
         let (offset, key) = (
             fetched.position.offset,
-            rules.ordering.lane_of(&fetched.record),
+            lanes.ordering().lane_of(&fetched.record),
         );
         let lane = lanes.find(key);
         if !self.fits(rules, lanes, offset, lanes.would_add_head(lane).into()) {
@@ -243,7 +261,7 @@ impl Intake {
         let may_fold = lanes.is_parked(lane) && self.fits_by_lane(rules, lanes, offset);
         lanes.append(
             (lane, key),
-            (offset, Some(fetched.record)),
+            (offset, Some((fetched.record, fetched.sifted))),
             read_at,
             may_fold,
         );
@@ -260,12 +278,12 @@ impl Intake {
         (fetched, read_at): Queued,
     ) -> Option<Queued> {
         let offset = fetched.position.offset;
-        self.advance_inheritance(rules, lanes, offset);
+        self.advance_inheritance(lanes, offset);
         let Some(inheritance) = &self.inheritance else {
             return self.try_admit(now, rules, lanes, (fetched, read_at));
         };
         let hash = Ordering::Key.lane_of(&fetched.record);
-        let key = rules.ordering.lane_of(&fetched.record);
+        let key = lanes.ordering().lane_of(&fetched.record);
         let (verdict, lane) = (inheritance.judge(offset, hash), lanes.find(key));
         match verdict {
             Verdict::Settled => {}
@@ -277,20 +295,20 @@ impl Intake {
                 lane.inspect(|&lane| lanes.pin(lane));
                 lanes.note_settled_before(offset);
             }
-            _ if lanes.is_in_tail(lane, offset) => {}
+            _ if fetched.sifted == Sifted::Unwanted || lanes.is_in_tail(lane, offset) => {}
             Verdict::Head(_) | Verdict::Follower | Verdict::New => {
                 // Only by key does the earlier owner's order say anything about our lanes.
                 let is_pinned = match verdict {
                     Verdict::New => false,
                     Verdict::Head(head) if head.kind == HeadKind::Single => true,
-                    _ => rules.ordering == Ordering::Partition,
+                    _ => lanes.ordering() == Ordering::Partition,
                 };
                 let added = usize::from(is_pinned || lanes.would_add_head(lane));
                 if !matches!(verdict, Verdict::Head(_)) && !self.fits(rules, lanes, offset, added) {
                     return Some((fetched, read_at));
                 }
                 let may_fold = !is_pinned && self.fits_by_lane(rules, lanes, offset);
-                let record = (offset, Some(fetched.record));
+                let record = (offset, Some((fetched.record, fetched.sifted)));
                 let slot = lanes.append((lane, key), record, read_at, may_fold);
                 let pinned = lanes.find(key).filter(|_| is_pinned);
                 if let Some(lane) = pinned.filter(|&lane| lanes.heads_to_pin(lane).is_some()) {
@@ -302,16 +320,16 @@ impl Intake {
             }
         }
         (self.inheritance.iter_mut()).for_each(|inheritance| inheritance.pass(offset, hash));
-        self.advance_inheritance(rules, lanes, offset + 1);
+        self.advance_inheritance(lanes, offset + 1);
         None
     }
 
-    fn advance_inheritance(&mut self, rules: &Rules, lanes: &mut Lanes, position: i64) {
+    fn advance_inheritance(&mut self, lanes: &mut Lanes, position: i64) {
         let Some(inheritance) = &mut self.inheritance else {
             return;
         };
         inheritance.advance(position);
-        if rules.ordering == Ordering::Key {
+        if lanes.ordering() == Ordering::Key {
             for (key, run) in inheritance.take_runs() {
                 lanes.adopt(key, run, inheritance.frontier());
             }
@@ -321,9 +339,9 @@ impl Intake {
 }
 
 /// Whether the lanes can be rebuilt with no record read, and that is worth a second reader.
-fn names_every_lane(progress: &Progress, rules: &Rules) -> bool {
+fn names_every_lane(progress: &Progress, ordering: Ordering) -> bool {
     let mut heads = progress.heads.iter();
-    match rules.ordering {
+    match ordering {
         Ordering::Key => {
             progress.hash_bits == KeyHash::BITS && heads.all(|head| head.kind != HeadKind::Single)
         }
@@ -337,7 +355,7 @@ fn names_every_lane(progress: &Progress, rules: &Rules) -> bool {
 /// Moves the heads into the lanes as parked records, so that reading begins at the frontier.
 fn adopt(now: Instant, progress: &mut Progress, lanes: &mut Lanes, rules: &Rules) {
     for head in std::mem::take(&mut progress.heads) {
-        let key = KeyHash::from_bits(head.key).filter(|_| rules.ordering == Ordering::Key);
+        let key = KeyHash::from_bits(head.key).filter(|_| lanes.ordering() == Ordering::Key);
         let (lane, read_at) = (lanes.find(key), rules.clock.tenths(now));
         if head.kind != HeadKind::After
             && !lanes.is_in_tail(lane, head.offset)
@@ -356,6 +374,7 @@ fn adopt(now: Instant, progress: &mut Progress, lanes: &mut Lanes, rules: &Rules
 fn restore(now: Instant, lanes: &mut Lanes, slot: SlotId, note: Note, rules: &Rules) {
     if note.is_troubled() {
         let delay = Duration::from_millis(note.due_ms.saturating_sub(rules.clock.unix_ms(now)));
+        // A longer delay comes from a wrong clock.
         lanes.restore(now, slot, note.failures, delay.min(DELAY_MAX));
     }
 }

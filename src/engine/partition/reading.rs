@@ -1,7 +1,7 @@
 //! Where the first reader is in a partition, and what it has heard of the log.
 
+use crate::engine::fetched::Fetched;
 use crate::engine::ids::{ReadId, Reason};
-use crate::engine::store::Fetched;
 use crate::record::Position;
 
 /// Why a partition's next records do not come.

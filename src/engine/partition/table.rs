@@ -5,20 +5,28 @@ use std::collections::{BTreeMap, VecDeque};
 use slab::Slab;
 
 use super::Partition;
-use crate::engine::ids::{Index, Ownership, PartitionIndex, ReadId};
+use crate::engine::ids::{Index, Ownership, PartitionIndex, ReadId, RouteId};
 use crate::record::PartitionId;
 
-#[derive(Default)]
 pub struct Partitions {
-    /// Each with whether it is in the ring, or has been taken from it for a visit.
+    /// Each with whether it is in its ring, or has been taken from it for a visit.
     slab: Slab<(Partition, bool)>,
     by_id: BTreeMap<PartitionId, PartitionIndex>,
-    /// Those that may have something to lend, in the order of their turns.
-    ring: VecDeque<PartitionIndex>,
+    /// For each route, those that may have something to lend, in the order of their turns.
+    rings: Vec<VecDeque<PartitionIndex>>,
     serials: u32,
 }
 
 impl Partitions {
+    pub fn new(routes: usize) -> Self {
+        Self {
+            slab: Slab::new(),
+            by_id: BTreeMap::new(),
+            rings: vec![VecDeque::new(); routes],
+            serials: 0,
+        }
+    }
+
     pub fn next_read(&mut self) -> ReadId {
         self.serials += 1;
         ReadId(self.serials)
@@ -35,8 +43,9 @@ impl Partitions {
 
     pub fn remove(&mut self, id: &PartitionId) -> Option<Partition> {
         let index = self.by_id.remove(id)?;
-        self.ring.retain(|&other| other != index);
-        Some(self.slab.remove(index.to_usize()).0)
+        let (partition, _) = self.slab.remove(index.to_usize());
+        self.rings[partition.route.0].retain(|&other| other != index);
+        Some(partition)
     }
 
     pub fn len(&self) -> usize {
@@ -77,6 +86,11 @@ impl Partitions {
         self.slab.iter().map(|(_, (partition, _))| partition)
     }
 
+    pub fn of_route(&self, route: RouteId) -> impl Iterator<Item = &Partition> {
+        self.iter()
+            .filter(move |partition| partition.route == route)
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Partition> {
         self.slab.iter_mut().map(|(_, (partition, _))| partition)
     }
@@ -87,18 +101,18 @@ impl Partitions {
         let (partition, is_in_ring) = &mut self.slab[index.to_usize()];
         let has_ready = partition.has_ready();
         if has_ready && !std::mem::replace(is_in_ring, true) {
-            self.ring.push_back(index);
+            self.rings[partition.route.0].push_back(index);
         }
         has_ready
     }
 
-    pub fn turns(&self) -> impl ExactSizeIterator<Item = &Partition> {
-        self.ring.iter().map(|&index| &self[index])
+    pub fn turns(&self, route: RouteId) -> impl ExactSizeIterator<Item = &Partition> {
+        self.rings[route.0].iter().map(|&index| &self[index])
     }
 
     /// Must be followed by [`Partitions::end_turn`].
-    pub fn begin_turn(&mut self) -> Option<PartitionIndex> {
-        self.ring.pop_front()
+    pub fn begin_turn(&mut self, route: RouteId) -> Option<PartitionIndex> {
+        self.rings[route.0].pop_front()
     }
 
     /// A turn that was not used stays the next one.
@@ -107,12 +121,13 @@ impl Partitions {
             self.slab[index.to_usize()].1 = false;
             self.offer(index);
         } else {
-            self.ring.push_front(index);
+            let route = self[index].route;
+            self.rings[route.0].push_front(index);
         }
     }
 
-    pub fn ready_lanes(&self) -> usize {
-        let lending = self.turns().filter(|partition| partition.has_ready());
+    pub fn ready_lanes(&self, route: RouteId) -> usize {
+        let lending = self.turns(route).filter(|partition| partition.has_ready());
         lending.map(|partition| partition.lanes.ready_len()).sum()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Instant;
 
 use super::receipt::Receipt;
-use crate::engine::ids::Ticket;
+use crate::engine::ids::{RouteId, Ticket};
 use crate::engine::store::Hold;
 
 /// How many deliveries of answered leases are remembered, for repeated answers.
@@ -70,6 +70,7 @@ pub struct Delivery {
 }
 
 pub struct Lease {
+    pub route: RouteId,
     pub deliveries: Vec<Delivery>,
     /// How many deliveries are `Open`.
     pub open: usize,
@@ -93,6 +94,8 @@ pub struct Leases {
     /// Of the open ones, each with its number.
     deadlines: BTreeSet<(Instant, u64)>,
     open_deliveries: usize,
+    /// How many are open, by route.
+    open_counts: Vec<usize>,
     answered: History,
     late: History,
 }
@@ -105,13 +108,14 @@ struct History {
 }
 
 impl Leases {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(seed: u64, routes: usize) -> Self {
         Self {
             process: fastrand::Rng::with_seed(seed).u64(..Receipt::PROCESSES),
             next_number: 1,
             by_number: Default::default(),
             deadlines: BTreeSet::new(),
             open_deliveries: 0,
+            open_counts: vec![0; routes],
             answered: History::default(),
             late: History::default(),
         }
@@ -126,7 +130,7 @@ impl Leases {
         }
     }
 
-    pub fn open(&mut self, deadline: Instant, mut deliveries: Vec<Delivery>) {
+    pub fn open(&mut self, route: RouteId, deadline: Instant, mut deliveries: Vec<Delivery>) {
         // Room was made for all that was ready, which a halved or shared-out batch does not use.
         if deliveries.len() < deliveries.capacity() / 2 {
             deliveries.shrink_to_fit();
@@ -134,7 +138,9 @@ impl Leases {
         self.deadlines.insert((deadline, self.next_number));
         self.open_deliveries += deliveries.len();
         let open = deliveries.len();
+        self.open_counts[route.0] += 1;
         let lease = Lease {
+            route,
             deliveries,
             open,
             deadline: Some(deadline),
@@ -144,8 +150,8 @@ impl Leases {
         self.next_number += 1;
     }
 
-    pub fn open_count(&self) -> usize {
-        self.deadlines.len()
+    pub fn open_count(&self, route: RouteId) -> usize {
+        self.open_counts[route.0]
     }
 
     pub fn newest(&self) -> u64 {
@@ -198,6 +204,7 @@ impl Leases {
             return false;
         };
         self.deadlines.remove(&(deadline, number));
+        self.open_counts[lease.route.0] -= 1;
         self.open_deliveries -= lease.deliveries.len();
         let weight = lease.deliveries.capacity() + LEASE_WEIGHT;
         let (history, limit) = match lease.keep_longer {

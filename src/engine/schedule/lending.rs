@@ -4,16 +4,18 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::time::{Duration, Instant};
 
+use super::gate::Gate;
 use super::lease::{Delivery, Outcome};
 use super::receipt::Receipt;
-use crate::engine::ids::{PartitionIndex, SlotId};
+use crate::engine::ids::{PartitionIndex, RouteId, SlotId};
 use crate::engine::partition::{Partition, Partitions};
-use crate::engine::policy::Schemas;
-use crate::record::{PartitionId, Record, SchemaKey};
+use crate::engine::store::Next;
+use crate::record::{PartitionId, Record};
 
 /// What a receive asks for.
 #[derive(Clone, Copy, Debug)]
 pub struct Want {
+    pub route: RouteId,
     pub min_records: usize,
     pub max_records: usize,
     pub max_per_lane: usize,
@@ -21,15 +23,40 @@ pub struct Want {
     pub lease: Duration,
     /// A push waits while the app is down.
     pub is_push: bool,
+    /// Its wait is over, so fewer than `min_records` will do.
+    pub is_overdue: bool,
 }
 
 /// The records of one reply or one push.
 pub struct Batch {
+    pub route: RouteId,
     pub receipt: Receipt,
+    pub lease: Duration,
     pub records: Vec<Lent>,
     /// The partitions of `records`, in order: each, and how many records in a row are from it.
     pub partitions: Vec<(PartitionId, usize)>,
     pub bytes: usize,
+    /// Why it has fewer than `min_records`, unless there just were no more.
+    pub shortage: Option<Shortage>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    MaxBytes,
+    MaxPerLane,
+    MaxRate,
+    Buffer,
+}
+
+impl Shortage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MaxBytes => "max_bytes",
+            Self::MaxPerLane => "max_per_lane",
+            Self::MaxRate => "max_rate",
+            Self::Buffer => "buffer",
+        }
+    }
 }
 
 pub struct Lent {
@@ -53,9 +80,18 @@ impl Batch {
 
 /// Whether the ready lanes hold `min_records`.
 fn has_ready(partitions: &Partitions, want: &Want) -> bool {
-    let lending = || partitions.turns().filter(|partition| partition.has_ready());
+    let lending = || {
+        partitions
+            .turns(want.route)
+            .filter(|partition| partition.has_ready())
+    };
     let held: usize = lending().map(Partition::held).sum();
-    if held.min(partitions.ready_lanes().saturating_mul(want.max_per_lane)) < want.min_records {
+    if held.min(
+        partitions
+            .ready_lanes(want.route)
+            .saturating_mul(want.max_per_lane),
+    ) < want.min_records
+    {
         return false;
     }
     let mut records = 0;
@@ -70,11 +106,12 @@ fn has_ready(partitions: &Partitions, want: &Want) -> bool {
 pub struct Lending<'a> {
     now: Instant,
     want: &'a Want,
-    schemas: Option<&'a mut Schemas>,
+    gate: &'a mut Gate,
     /// Falls when the batch takes a record of a batch that failed whole.
     max_records: usize,
     lanes_left: usize,
     is_full: bool,
+    shortage: Option<Shortage>,
     bytes: usize,
     deliveries: Vec<Delivery>,
     /// Each visit to a partition, and how many records it gave.
@@ -98,16 +135,12 @@ struct NextInRun {
 
 impl<'a> Lending<'a> {
     /// It takes at most `lanes` lanes.
-    pub fn new(
-        now: Instant,
-        want: &'a Want,
-        schemas: Option<&'a mut Schemas>,
-        lanes: usize,
-    ) -> Self {
+    pub fn new(now: Instant, want: &'a Want, gate: &'a mut Gate, lanes: usize) -> Self {
         Self {
             now,
             want,
-            schemas,
+            gate,
+            shortage: None,
             max_records: want.max_records,
             lanes_left: lanes,
             is_full: false,
@@ -128,14 +161,15 @@ impl<'a> Lending<'a> {
 
     /// Takes equal parts from the partitions in turn, then more from those that have more.
     pub fn fill(&mut self, partitions: &mut Partitions) {
-        let held: usize = partitions.turns().map(Partition::held).sum();
+        let route = self.want.route;
+        let held: usize = partitions.turns(route).map(Partition::held).sum();
         let runs = partitions
-            .ready_lanes()
+            .ready_lanes(route)
             .saturating_mul(self.want.max_per_lane);
         self.deliveries
             .reserve(self.max_records.min(runs).min(held));
 
-        let mut unvisited = partitions.turns().len();
+        let mut unvisited = partitions.turns(route).len();
         let mut again: VecDeque<Source> = VecDeque::new();
         let mut left_in_round = unvisited;
         while !self.is_full {
@@ -146,7 +180,7 @@ impl<'a> Lending<'a> {
             let is_first_visit = unvisited > 0;
             let mut source = if is_first_visit {
                 unvisited -= 1;
-                Source::new(partitions.begin_turn().expect("counted above"))
+                Source::new(partitions.begin_turn(route).expect("counted above"))
             } else if let Some(source) = again.pop_front() {
                 source
             } else {
@@ -180,23 +214,17 @@ impl<'a> Lending<'a> {
     #[inline]
     pub fn pop_lendable(&mut self, partition: &mut Partition) -> Option<SlotId> {
         let first = partition.lanes.pop_ready()?;
-        let Some(schema) = self.missing_schema(partition, first) else {
-            return Some(first);
-        };
-        self.await_schema(partition, first, schema);
-        None
+        (self.gate.lets_lead(self.now, partition, first)).then_some(first)
     }
 
-    /// Whether `min_records` can be lent. Lanes that turn out to lack a schema begin to wait for it.
+    /// Whether `min_records` can be lent. Lanes that turn out to be held up begin to wait.
     pub fn has_enough(&mut self, partitions: &mut Partitions) -> bool {
-        if self.schemas.is_some() && has_ready(partitions, self.want) {
-            for partition in partitions.iter_mut() {
-                let topic = &partition.id.topic;
-                let missing =
-                    |record: &Record| self.schemas.as_mut()?.missing(self.now, topic, record);
-                for (first, schema) in partition.lanes.pop_lacking(missing) {
-                    self.await_schema(partition, first, schema);
-                }
+        if !self.gate.is_open() && has_ready(partitions, self.want) {
+            for partition in partitions
+                .iter_mut()
+                .filter(|it| it.route == self.want.route)
+            {
+                self.gate.sweep(self.now, partition);
                 self.visits.push((partition.ownership.index, 0));
             }
         }
@@ -210,7 +238,10 @@ impl<'a> Lending<'a> {
         partitions: &Partitions,
     ) -> Option<(Batch, Vec<Delivery>)> {
         let mut batch = Batch {
+            route: self.want.route,
             receipt,
+            lease: self.want.lease,
+            shortage: self.shortage,
             records: Vec::with_capacity(self.deliveries.len()),
             partitions: Vec::with_capacity(self.visits.len()),
             bytes: self.bytes,
@@ -253,7 +284,7 @@ impl<'a> Lending<'a> {
             let run = source.runs.peek().map(|next| next.0.offset);
             if run.is_some_and(|run| new.is_none_or(|new| run < new)) {
                 let Reverse(next) = source.runs.pop().expect("peeked above");
-                if self.missing_schema(partition, next.slot).is_none()
+                if self.gate.lets_follow(self.now, partition, next.slot)
                     && self.has_room_for(partition, next.slot)
                 {
                     self.deliveries[next.after as usize].follower = self.deliveries.len() as u32;
@@ -274,30 +305,16 @@ impl<'a> Lending<'a> {
         false
     }
 
-    fn await_schema(&mut self, partition: &mut Partition, first: SlotId, schema: SchemaKey) {
-        let lane = partition.lanes.await_schema(first);
-        if let Some(schemas) = &mut self.schemas {
-            schemas.wait_for(schema, (partition.ownership, lane));
-        }
-    }
-
-    #[inline]
-    fn missing_schema(&mut self, partition: &Partition, slot: SlotId) -> Option<SchemaKey> {
-        let schemas = self.schemas.as_mut()?;
-        schemas.missing(
-            self.now,
-            &partition.id.topic,
-            partition.lanes.slot(slot).record()?,
-        )
-    }
-
     /// The first record always fits, whatever its size. One that does not ends the batch.
     #[inline]
     fn has_room_for(&mut self, partition: &Partition, slot: SlotId) -> bool {
         let slot = partition.lanes.slot(slot);
         let (count, size) = (self.deliveries.len(), slot.record().map_or(0, Record::size));
-        self.is_full =
-            count > 0 && (count >= slot.batch_limit() || self.bytes + size > self.want.max_bytes);
+        let is_too_large = count > 0 && self.bytes + size > self.want.max_bytes;
+        if is_too_large {
+            self.shortage = Some(Shortage::MaxBytes);
+        }
+        self.is_full = is_too_large || (count > 0 && count >= slot.batch_limit());
         self.max_records = self.max_records.min(slot.batch_limit());
         self.bytes += if self.is_full { 0 } else { size };
         !self.is_full
@@ -314,13 +331,14 @@ impl<'a> Lending<'a> {
             outcome: Outcome::Open,
         });
         self.is_full = self.deliveries.len() >= self.max_records;
-        if let Some(slot) = next {
-            let offset = partition.lanes.slot(slot).offset();
-            source.runs.push(Reverse(NextInRun {
-                offset,
+        match next {
+            Next::Lendable(slot) => source.runs.push(Reverse(NextInRun {
+                offset: partition.lanes.slot(slot).offset(),
                 slot,
                 after,
-            }));
+            })),
+            Next::PastRun => self.shortage = Some(Shortage::MaxPerLane),
+            Next::None => {}
         }
     }
 }

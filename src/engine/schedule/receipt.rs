@@ -26,6 +26,17 @@ impl Receipt {
             ..self
         }
     }
+
+    /// Whether `other` is this batch's receipt, or that of one of its `records`.
+    pub fn covers(self, other: Self, records: usize) -> bool {
+        (self.process, self.lease) == (other.process, other.lease)
+            && other.record.is_none_or(|index| (index as usize) < records)
+    }
+
+    /// Sorts receipts in lending order, each batch's after those of its records.
+    pub fn place(self) -> (u64, u32) {
+        (self.lease, self.record.unwrap_or(u32::MAX))
+    }
 }
 
 impl fmt::Display for Receipt {

@@ -6,6 +6,7 @@
 
 mod gathering;
 mod heads;
+mod holdups;
 mod parking;
 mod refill;
 mod report;
@@ -25,10 +26,13 @@ pub use self::report::{LaneReport, Report, Wait};
 use super::pool::Pool;
 use super::ready::ReadyLanes;
 use super::slot::{Mark, Slot};
+use crate::engine::fetched::Sifted;
 use crate::engine::ids::{KeyHash, LaneId, Reason, SlotId};
+use crate::engine::settings::Ordering;
 use crate::record::Record;
 
 pub struct Lanes {
+    ordering: Ordering,
     slots: Pool<SlotId, Slot>,
     lanes: Pool<LaneId, Lane>,
     /// Holds only ids, so that it stays in the processor's cache.
@@ -135,6 +139,14 @@ pub struct Hold {
     trouble_cost: u32,
 }
 
+/// What follows a leased record in its lane.
+pub enum Next {
+    Lendable(SlotId),
+    /// A record that would make the run too long.
+    PastRun,
+    None,
+}
+
 /// No head lies below `offset`. Finding the lowest takes a pass over the lanes.
 #[derive(Default)]
 struct Floor {
@@ -152,6 +164,8 @@ pub struct News {
     /// A failure or a due time has changed.
     pub has_notes: bool,
     pub has_claims: bool,
+    /// Records that the filter did not want.
+    pub filtered: u64,
     /// Slots to dead-letter, each with its offset.
     pub letters: Vec<(SlotId, i64)>,
 }
@@ -200,8 +214,9 @@ impl Lane {
 }
 
 impl Lanes {
-    pub fn new(seed: u64, settled_end: i64) -> Self {
+    pub fn new(ordering: Ordering, seed: u64, settled_end: i64) -> Self {
         Self {
+            ordering,
             slots: Pool::new(),
             lanes: Pool::new(),
             by_key: HashTable::new(),
@@ -216,6 +231,11 @@ impl Lanes {
             last_reason: None,
             news: News::default(),
         }
+    }
+
+    #[inline]
+    pub fn ordering(&self) -> Ordering {
+        self.ordering
     }
 
     #[inline]
@@ -271,7 +291,7 @@ impl Lanes {
     pub fn append(
         &mut self,
         (found, key): (Option<LaneId>, Option<KeyHash>),
-        (offset, mut record): (i64, Option<Record>),
+        (offset, mut record): (i64, Option<(Record, Sifted)>),
         read_at: u32,
         may_fold: bool,
     ) -> Option<SlotId> {
@@ -315,7 +335,7 @@ impl Lanes {
     }
 
     /// Takes the next ready lane out, and returns its first record if that can still be lent. It
-    /// must be followed by [`Lanes::lease`], [`Lanes::put_back`] or [`Lanes::await_schema`].
+    /// must be followed by [`Lanes::lease`], [`Lanes::put_back`] or a call in `holdups`.
     #[inline]
     pub fn pop_ready(&mut self) -> Option<SlotId> {
         let (offset, lane) = self.ready.pop()?;
@@ -336,45 +356,9 @@ impl Lanes {
         self.ready.put_back((slot.offset, slot.lane), is_lagging);
     }
 
-    /// Takes out the ready lanes whose first record lacks a schema, as [`Lanes::pop_ready`] would.
-    pub fn pop_lacking<T>(
-        &mut self,
-        mut missing: impl FnMut(&Record) -> Option<T>,
-    ) -> Vec<(SlotId, T)> {
-        let mut lacking = Vec::new();
-        self.ready.retain(|lane| {
-            let first = self.lanes[lane].first;
-            let first = first.filter(|&first| self.slots[first].is_lendable());
-            let schema = first.and_then(|first| missing(self.slots[first].record()?));
-            let is_ready = schema.is_none();
-            lacking.extend(first.zip(schema));
-            is_ready
-        });
-        lacking
-    }
-
-    pub fn await_schema(&mut self, first: SlotId) -> LaneId {
-        let id = self.slots[first].lane;
-        self.lanes[id].state = State::AwaitingSchema;
-        self.lanes[id].reclassify(Class::Waiting, &mut self.tally);
-        self.review_claim(id);
-        id
-    }
-
-    pub fn is_awaiting_schema(&self, id: LaneId) -> bool {
-        (self.lanes.get(id)).is_some_and(|lane| lane.state == State::AwaitingSchema)
-    }
-
-    pub fn end_schema_wait(&mut self, id: LaneId) {
-        if self.is_awaiting_schema(id) {
-            self.schedule(id);
-        }
-    }
-
-    /// Lends a record: the first of a lane just popped, or the next of a run. Also returns the
-    /// record after it, if that can be lent and the run is shorter than `run_max`.
+    /// Lends a record: the first of a lane just popped, or the next of a run of at most `run_max`.
     #[inline]
-    pub fn lease(&mut self, id: SlotId, run_max: usize) -> (Hold, Option<SlotId>) {
+    pub fn lease(&mut self, id: SlotId, run_max: usize) -> (Hold, Next) {
         let slot = &mut self.slots[id];
         slot.attempts = slot.attempts.saturating_add(1);
         let (cost, next, lane) = (slot.cost(), slot.next, slot.lane);
@@ -394,9 +378,12 @@ impl Lanes {
         self.tally.leased_bytes += cost;
         self.tally.leased_trouble_bytes += hold.trouble_cost as usize;
         self.news.freed_bytes += cost;
-        let may_follow =
-            |&next: &SlotId| (run as usize) < run_max && self.slots[next].is_lendable();
-        (hold, next.filter(may_follow))
+        let next = match next {
+            Some(_) if run as usize >= run_max => Next::PastRun,
+            Some(next) if self.slots[next].is_lendable() => Next::Lendable(next),
+            _ => Next::None,
+        };
+        (hold, next)
     }
 
     /// The batch that holds a lane is done with one of its records. The last frees the lane.
@@ -468,11 +455,13 @@ impl Lanes {
         &mut self,
         id: LaneId,
         offset: i64,
-        record: Option<Record>,
+        record: Option<(Record, Sifted)>,
         read_at: u32,
     ) -> SlotId {
+        let (record, sifted) = record.unzip();
         let slot = Slot {
             record,
+            sifted: sifted.unwrap_or_default(),
             offset,
             lane: id,
             next: None,

@@ -2,32 +2,17 @@
 
 use std::time::Instant;
 
+use crate::engine::fetched::{RECORD_OVERHEAD_BYTES, Sifted};
 use crate::engine::ids::{LaneId, Reason, SlotId};
 use crate::engine::policy::History;
-use crate::record::{Position, Record};
+use crate::record::Record;
 
-/// What a held record costs beyond its bytes: its slot, its lane and their indexes.
-pub const RECORD_OVERHEAD_BYTES: usize = 176;
-/// What is left of a record whose bytes are dropped: the same, and its trouble and timer.
+/// What is left of a record whose bytes are dropped: its slot and lane, its trouble and its timer.
 pub const PARKED_BYTES: usize = 256;
 /// What a record that has gone back costs more, beside its reason.
 const TROUBLE_BYTES: usize = 128;
 /// So much of a parked record's key is kept for status.
 const STUB_KEY_BYTES: usize = 256;
-
-/// A record as a reader read it.
-pub struct Fetched {
-    pub position: Position,
-    pub record: Record,
-}
-
-impl Fetched {
-    /// What it will take of the buffer.
-    #[inline]
-    pub fn cost(&self) -> usize {
-        self.record.size() + RECORD_OVERHEAD_BYTES
-    }
-}
 
 /// What will become of a record once it is first in its lane.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,6 +34,7 @@ pub struct Slot {
     /// The largest batch that it may come in.
     pub(super) batch_limit: u32,
     pub(super) mark: Mark,
+    pub(super) sifted: Sifted,
     pub(super) trouble: Option<Box<Trouble>>,
 }
 
@@ -58,6 +44,8 @@ pub(super) struct Trouble {
     pub history: History,
     pub reason: Option<Reason>,
     pub retry_at: Option<Instant>,
+    /// `retry_at` is the end of the route's `delay`, which the next owner works out for itself.
+    pub is_early: bool,
     pub letter: LetterState,
     /// Its timestamp and key, while its bytes are dropped.
     pub stub: Option<Record>,
@@ -115,6 +103,16 @@ impl Slot {
     #[inline]
     pub(super) fn retry_at(&self) -> Option<Instant> {
         self.trouble.as_ref()?.retry_at
+    }
+
+    /// The end of a retry delay, which commits keep.
+    pub(super) fn noted_due(&self) -> Option<Instant> {
+        self.trouble.as_ref().filter(|it| !it.is_early)?.retry_at
+    }
+
+    #[inline]
+    pub fn sifted(&self) -> Sifted {
+        self.sifted
     }
 
     #[inline]

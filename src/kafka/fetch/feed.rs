@@ -310,11 +310,10 @@ impl Feed {
         if self.chunk.runs.is_empty() {
             return;
         }
-        let mut unsized_records = &self.chunk.records[..];
+        let mut rest = &mut self.chunk.records[..];
         for run in &self.chunk.runs {
-            let records = unsized_records
-                .split_off(..run.len)
-                .expect("a run's records");
+            let records = rest.split_off_mut(..run.len).expect("a run's records");
+            self.hub.sift(&run.partition, records);
             self.sizing
                 .note_read(&run.partition, records.iter().map(queued_cost).sum());
         }

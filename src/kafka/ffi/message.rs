@@ -84,7 +84,7 @@ impl<'a> Message<'a> {
                 offset: raw.offset,
                 leader_epoch: epoch(rd::rd_kafka_message_leader_epoch(raw)),
             };
-            Fetched { position, record }
+            Fetched::new(position, record)
         }
     }
 }

@@ -37,6 +37,19 @@ impl Reporter {
         }
     }
 
+    /// Two patterns can overlap in a way that only a real topic's name shows.
+    fn warn_of_overlap(&self, topic: &str) {
+        let routes = Vec::from_iter(self.config.routes_of(topic).map(|it| &*it.name));
+        if routes.len() > 1 && self.log.allows_about(topic) {
+            let routes = routes.join(", ");
+            tracing::warn!(
+                topic,
+                routes,
+                "several routes match a topic, and the first has it; narrow their topics"
+            );
+        }
+    }
+
     pub fn notice(&mut self, notice: Notice) {
         let (metrics, instance_id) = (&self.metrics, &self.config.member.instance_id);
         let count = |kind| metrics.rebalances_total.with_label_values(&[kind]).inc();
@@ -60,6 +73,7 @@ impl Reporter {
                 count("assign");
                 metrics.partitions_assigned_total.inc_by(partitions.len() as u64);
                 tracing::info!(partitions = names(&partitions), "partitions assigned");
+                partitions.iter().for_each(|id| self.warn_of_overlap(&id.topic));
                 self.set_state(State::Running, None);
             }
             Notice::Revoking(partitions) => tracing::info!(

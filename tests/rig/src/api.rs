@@ -118,7 +118,8 @@ fn bytes(field: &Value, encoding: Option<&str>) -> Option<Vec<u8>> {
         (Value::Null, None) => None,
         (Value::String(text), None) => Some(text.clone().into_bytes()),
         (Value::String(text), Some("base64")) => Some(STANDARD.decode(text).expect("base64")),
-        other => panic!("neither text nor base64: {other:?}"),
+        (Value::Object(_), None) => Some(field.to_string().into_bytes()),
+        other => panic!("neither text, an object nor base64: {other:?}"),
     }
 }
 

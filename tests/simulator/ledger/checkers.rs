@@ -24,7 +24,7 @@ impl Ledger {
         for entry in log.passed_by(commit) {
             let (id, offset) = (&log.id, entry.offset);
             assert!(
-                ownership.may_pass(entry),
+                ownership.may_pass(entry) || self.is_filtered(log, entry),
                 "P1: {progress:?} passes {id}@{offset}"
             );
         }
@@ -32,10 +32,9 @@ impl Ledger {
 
     /// P1, end to end: the calm has left no record behind.
     pub fn check_all_finished(&self, log: &Log) {
-        let finished = &self.finished[self.partition(&log.id)];
-        for Entry { offset, serial, .. } in &log.entries {
+        for entry @ Entry { offset, .. } in &log.entries {
             assert!(
-                finished.contains(serial),
+                self.has_finished(log, entry),
                 "P1: {}@{offset} never settled",
                 log.id
             );
@@ -62,7 +61,12 @@ impl Ledger {
         let passed = log.commit.iter().flat_map(|commit| log.passed_by(commit));
         let passed: BTreeSet<u32> = passed.map(|entry| entry.serial).collect();
         let epoch = log.commit.as_ref().and_then(|commit| commit.leader_epoch);
-        for entry in log.entries.iter().filter(|entry| ownership.may_pass(entry)) {
+        // A run may cover a record that the filter passes over, as the next owner's will again.
+        let wanted = log
+            .entries
+            .iter()
+            .filter(|entry| !self.is_filtered(log, entry));
+        for entry in wanted.filter(|entry| ownership.may_pass(entry)) {
             // The second reader can meet a cut before the first has found where it is.
             let is_past_cut = log.was_cut && Some(entry.epoch) > epoch;
             let (id, offset) = (&log.id, entry.offset);
@@ -87,7 +91,8 @@ impl Ledger {
     fn check_none_skipped(&self, log: &Log, batch: &[Item], item: Item) {
         let ownership = &self.ownerships[item.ownership];
         let earlier = log.entries.iter().take_while(|it| it.offset < item.offset);
-        for entry in earlier.filter(|entry| self.lane_of(entry) == item.lane && !log.was_cut) {
+        let earlier = earlier.filter(|entry| !self.is_filtered(log, entry));
+        for entry in earlier.filter(|entry| self.lane_of(log, entry) == item.lane && !log.was_cut) {
             let is_it = |it: &Item| (it.ownership, it.offset) == (item.ownership, entry.offset);
             assert!(
                 ownership.may_pass(entry) || batch.iter().any(is_it),
@@ -134,7 +139,7 @@ impl Ledger {
 
     /// P5: only a lane's first record may be dead-lettered or skipped.
     pub fn check_first_in_lane(&self, log: &Log, ownership: usize, entry: &Entry) {
-        let (offset, lane, state) = (entry.offset, self.lane_of(entry), State::Open);
+        let (offset, lane, state) = (entry.offset, self.lane_of(log, entry), State::Open);
         self.check_none_skipped(
             log,
             &[],

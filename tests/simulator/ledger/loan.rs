@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use pillion::engine::{Batch, Receipt, Refusal};
+use pillion::engine::{Batch, Receipt, Refusal, RouteId};
 
 use super::Ledger;
 use crate::broker::{Entry, Log};
 
 pub struct Loan {
+    pub route: RouteId,
     receipt: Receipt,
     pub(super) deadline: Instant,
     pub(super) items: Vec<Item>,
@@ -101,6 +102,7 @@ impl Ledger {
         }
         self.open_loans.push(self.loans.len());
         self.loans.push(Loan {
+            route: batch.route,
             receipt: batch.receipt,
             deadline,
             items,

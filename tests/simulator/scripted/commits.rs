@@ -247,7 +247,7 @@ fn at_the_metadata_limit_nothing_more_is_lent_and_nothing_is_cut() {
 fn nothing_is_lent_until_the_broker_has_shown_how_much_metadata_it_takes() {
     for (limit, least_lent) in [(4096, 4_000), (200, 400), (0, 1)] {
         let mut script = Script::new("");
-        script.engine = Engine::new(SETTINGS, Clock::new(script.now, script.wall));
+        script.engine = Engine::new(defaults(), Clock::new(script.now, script.wall));
         script
             .engine
             .handle_assigned(script.now, id(0), Start::default());
@@ -282,7 +282,7 @@ fn nothing_is_lent_until_the_broker_has_shown_how_much_metadata_it_takes() {
 #[test]
 fn a_broker_that_takes_no_commit_holds_lending_up_for_one_second() {
     let mut script = Script::new("");
-    script.engine = Engine::new(SETTINGS, Clock::new(script.now, script.wall));
+    script.engine = Engine::new(defaults(), Clock::new(script.now, script.wall));
     script
         .engine
         .handle_assigned(script.now, id(0), Start::default());

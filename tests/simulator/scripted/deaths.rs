@@ -3,10 +3,7 @@
 use super::*;
 
 fn settings(dead_letter: Option<DeadLetterSettings>) -> Settings {
-    Settings {
-        dead_letter,
-        ..SETTINGS
-    }
+    with_route(|it| it.dead_letter = dead_letter)
 }
 
 impl Script {
@@ -52,7 +49,7 @@ fn it_is_dead_lettered_alone_within_three_deaths_beyond_its_failures() {
             acked.dedup();
             assert_eq!(acked.len(), 4_999);
             assert_eq!(
-                script.engine.snapshot(script.now).topics[0].1.dead_lettered,
+                script.engine.snapshot(script.now).topics[0].2.dead_lettered,
                 1
             );
         }
@@ -81,7 +78,7 @@ fn with_no_dead_letter_topic_the_other_records_get_through_between_its_tries() {
 fn one_death_slows_nothing_and_is_forgotten_once_the_next_owner_is_past_it() {
     let mut script = Script::new(&unkeyed(300));
     for life in 0..5 {
-        script.restart(SETTINGS);
+        script.restart(defaults());
         script.engine.handle_log_end(&id(0), 300 * (life + 1));
         let batch = script.lend(Want {
             max_records: 300,
@@ -101,7 +98,7 @@ fn a_clean_stop_is_no_death() {
     for _ in 0..5 {
         script.engine.drain(script.now, &[id(0)]);
         script.store_due();
-        script.restart(SETTINGS);
+        script.restart(defaults());
         assert_eq!(
             script
                 .lend(Want {
@@ -143,7 +140,7 @@ fn a_record_that_waits_or_fails_does_not_make_unrelated_deaths_a_row() {
                 );
             }
             script.commit();
-            script.restart(SETTINGS);
+            script.restart(defaults());
         }
     }
 }

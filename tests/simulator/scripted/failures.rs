@@ -45,8 +45,7 @@ fn a_nack_may_name_its_own_delay() {
 
 #[test]
 fn listed_delays_follow_the_failures_and_the_last_repeats() {
-    let mut settings = SETTINGS;
-    settings.retry.delays = vec![MINUTE, 10 * MINUTE];
+    let settings = with_route(|it| it.retry.delays = vec![MINUTE, 10 * MINUTE]);
     let mut script = Script::with(settings, "a");
     let mut batch = script.lend(WANT);
     for (failures, delay) in [(1, MINUTE), (2, 10 * MINUTE), (3, 10 * MINUTE)] {
@@ -189,10 +188,7 @@ fn a_drain_charges_nothing() {
 #[test]
 fn failures_and_delays_outlive_a_restart_under_any_ordering() {
     for ordering in [Ordering::Key, Ordering::Partition, Ordering::None] {
-        let settings = Settings {
-            ordering,
-            ..SETTINGS
-        };
+        let settings = with_route(|it| it.ordering = ordering);
         let mut script = Script::with(settings.clone(), "a");
         for failures in 0..3 {
             let batch = script.await_batch(WANT).unwrap();

@@ -17,7 +17,7 @@ impl Backlogs {
         let script = Script::with(
             Settings {
                 buffer_bytes: BUFFER_BYTES,
-                ..SETTINGS
+                ..defaults()
             },
             "",
         );

@@ -107,7 +107,7 @@ fn repeating_an_answer_is_harmless() {
         script.answer(batch.for_record(1), &NACK);
     }
     assert!(script.write_letters().is_empty());
-    let counts = script.engine.snapshot(script.now).topics[0].1;
+    let counts = script.engine.snapshot(script.now).topics[0].2;
     assert_eq!((counts.acked, counts.retried_nack), (1, 1));
 }
 
@@ -118,7 +118,7 @@ fn answers_from_an_earlier_ownership_or_process_are_stale_and_change_nothing() {
     let earlier_process = Script::with(
         Settings {
             seed: 2,
-            ..SETTINGS
+            ..defaults()
         },
         "a",
     )

@@ -10,7 +10,7 @@ fn a_receive_waits_for_min_records() {
     script.expect(want, &[]);
     script.engine.take_wakeups();
     script.feed(0, 3, "c");
-    assert!(script.engine.take_wakeups().receivers);
+    assert!(script.engine.take_wakeups().receivers.contains(WANT.route));
     script.expect(want, &[0, 2, 3]);
 }
 
@@ -23,7 +23,7 @@ fn a_full_buffer_does_not_wait_for_min_records() {
     let mut script = Script::with(
         Settings {
             buffer_bytes: 2_000,
-            ..SETTINGS
+            ..defaults()
         },
         "abcdefgh",
     );
@@ -36,7 +36,7 @@ fn a_full_buffer_does_not_wait_for_min_records() {
             .room,
         0
     );
-    assert!(script.engine.take_wakeups().receivers);
+    assert!(script.engine.take_wakeups().receivers.contains(WANT.route));
     assert_eq!(script.lend(want).records.len(), 8);
 }
 
@@ -47,14 +47,7 @@ fn a_batch_holds_one_record_of_each_lane_by_default() {
         (Ordering::Partition, &[0]),
         (Ordering::None, &[0, 1, 2, 3, 4, 5]),
     ] {
-        Script::with(
-            Settings {
-                ordering,
-                ..SETTINGS
-            },
-            "aab--b",
-        )
-        .expect(WANT, expected);
+        Script::with(with_route(|it| it.ordering = ordering), "aab--b").expect(WANT, expected);
     }
 }
 

@@ -23,7 +23,7 @@ impl Backlog {
         let mut script = Script::with(
             Settings {
                 buffer_bytes: BUFFER_BYTES,
-                ..SETTINGS
+                ..defaults()
             },
             "",
         );
@@ -176,8 +176,8 @@ fn a_slow_parked_key_does_not_hold_up_one_that_has_recovered() {
 
 #[test]
 fn a_lane_waits_for_its_schema_and_no_other_does() {
-    let mut settings = SETTINGS;
-    settings.schemas_of = Some(|record| {
+    let mut settings = defaults();
+    settings.routes[0].schemas_of = Some(|record| {
         [
             record.parts().key.map(|key| SchemaName::Id(key[0].into())),
             None,

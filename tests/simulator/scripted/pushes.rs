@@ -17,7 +17,8 @@ impl Script {
             if let Some(batch) = self.try_lend(PUSH) {
                 let answer = match app(batch.records[0].offset) {
                     None => {
-                        self.engine.handle_push_taken(self.now, batch.receipt);
+                        self.engine
+                            .handle_push_taken(self.now, batch.route, batch.receipt);
                         taken += 1;
                         Answer::Ack
                     }
@@ -71,7 +72,7 @@ fn an_app_that_is_down_is_tried_seldom_costs_no_failure_and_gets_all_once_it_is_
             script.push_for(5 * SECOND, |offset| (offset >= 200).then_some(Busy));
         }
         let tries = script.engine.snapshot(script.now).topics[0]
-            .1
+            .2
             .retried_unavailable;
         assert!(tries < 1_000, "{tries} of 24,000 chances");
         assert_eq!((script.failures(), script.write_letters()), (0, vec![]));

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use pillion::engine::{Answer, Decline, DeclineKind, Receipt, Refusal, Refused, Want};
+use pillion::engine::{Answer, Decline, DeclineKind, Receipt, Refusal, Refused, RouteSet, Want};
 
 use super::{Event, Watch, World};
 use crate::ledger::{Name, Verb};
@@ -30,7 +30,7 @@ enum Call {
 impl World {
     pub(super) fn receive(&mut self, worker: usize) {
         if !self.lend(worker, self.plan.wants[worker]) {
-            let wait = millis(&mut self.rng, 50..900);
+            let wait = millis(&mut self.rng, 50..if self.is_calm { 300 } else { 900 });
             self.waiters.push(Waiter {
                 worker,
                 until: self.now + wait,
@@ -39,13 +39,15 @@ impl World {
         }
     }
 
-    /// Wakes every waiter that wants several records, and only one of the rest.
-    pub(super) fn wake_receivers(&mut self) {
-        let mut is_first = true;
+    /// Wakes every waiter that wants several records, and only one of the rest for each route.
+    pub(super) fn wake_receivers(&mut self, routes: RouteSet) {
+        let mut is_first = [true; 2];
         let workers: Vec<usize> = self.waiters.iter().map(|waiter| waiter.worker).collect();
         for worker in workers {
             let want = self.plan.wants[worker];
-            if want.min_records > 1 || std::mem::take(&mut is_first) {
+            if routes.contains(want.route)
+                && (want.min_records > 1 || std::mem::take(&mut is_first[want.route.0]))
+            {
                 self.lend(worker, want);
             }
         }
@@ -67,7 +69,7 @@ impl World {
         if !self.lend(
             worker,
             Want {
-                min_records: 1,
+                is_overdue: true,
                 ..want
             },
         ) {
@@ -77,7 +79,10 @@ impl World {
     }
 
     fn lend(&mut self, worker: usize, want: Want) -> bool {
-        let others = self.waiters.iter().filter(|waiter| waiter.worker != worker);
+        let others = self
+            .waiters
+            .iter()
+            .filter(|it| it.worker != worker && self.plan.wants[it.worker].route == want.route);
         let batch = self.engine.lend(self.now, &want, others.count());
         self.collect_wakeups();
         let Some(batch) = batch else {
@@ -103,7 +108,8 @@ impl World {
             .ledger
             .lend(&self.logs, &batch, self.now + want.lease, want.max_per_lane);
 
-        if self.plan.settings.schemas_of.is_some() {
+        self.check_pacing(&want, &batch);
+        if self.plan.settings.routes[want.route.0].schemas_of.is_some() {
             let mut needed = batch
                 .records
                 .iter()
@@ -176,10 +182,15 @@ impl World {
                 .is_some_and(|every| offsets.any(|offset| offset % every == 0))
     }
 
+    fn may_reject(&self, names: &[Name]) -> bool {
+        let route = |name: &Name| &self.plan.settings.routes[self.ledger.loans[name.loan].route.0];
+        names.iter().all(|name| route(name).dead_letter.is_some())
+    }
+
     fn choose_answer(&mut self, names: &[Name]) -> Call {
         if self.is_poisoned(names) || self.happens(|odds| odds.nack) {
             Call::Answer(Verb::Nack)
-        } else if self.happens(|odds| odds.reject) {
+        } else if self.may_reject(names) && self.happens(|odds| odds.reject) {
             Call::Answer(Verb::Reject)
         } else if self.happens(|odds| odds.watch) {
             Call::AckAndWatch
@@ -204,6 +215,9 @@ impl World {
                     loan,
                     record: Some(0),
                 });
+                if matches!(call, Call::Answer(Verb::Reject)) && !self.may_reject(&names) {
+                    names.pop();
+                }
             }
             let delay = delay + millis(&mut self.rng, 0..600);
             self.after(delay, Event::Request(Request { names, call }));
@@ -224,7 +238,8 @@ impl World {
             Call::Answer(verb) => {
                 let answer = self.answer_for(verb);
                 if verb == Verb::Ack && self.rng.bool() {
-                    self.engine.handle_push_taken(self.now, receipts[0]);
+                    let route = self.ledger.loans[names[0].loan].route;
+                    self.engine.handle_push_taken(self.now, route, receipts[0]);
                 }
                 self.engine.handle_answer(self.now, &receipts, &answer)
             }

@@ -10,7 +10,7 @@ impl World {
     pub(super) fn write_letters(&mut self) {
         while let Some(letter) = self.engine.poll_letter() {
             assert!(
-                self.plan.settings.dead_letter.is_some(),
+                self.plan.route_of(&letter.partition).dead_letter.is_some(),
                 "P1: there is no dead-letter topic"
             );
             let log = &self.logs[self.ledger.partition(&letter.partition)];

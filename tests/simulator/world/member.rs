@@ -294,9 +294,12 @@ impl World {
         self.member = Member::new(&self.plan, self.now);
         self.plan.settings.seed = self.rng.u64(..);
         if self.plan.does_ordering_change {
-            self.plan.settings.ordering = draw_ordering(&mut self.rng);
-            self.ledger.ordering = self.plan.settings.ordering;
+            for route in &mut self.plan.settings.routes {
+                route.ordering = draw_ordering(&mut self.rng);
+            }
+            self.ledger.follow_orderings(&self.plan);
         }
+        self.lent_at = Default::default();
         self.engine = Engine::new(self.plan.settings.clone(), clock(self.began, self.now));
         (self.agenda).retain(|_, event| {
             !matches!(
@@ -312,7 +315,7 @@ impl World {
         self.watches.clear();
         self.timer = None;
         // Waiting receives connect again.
-        (self.woken.receivers, self.woken.member) = (true, true);
+        (self.woken.receivers, self.woken.member) = (pillion::engine::RouteSet::ALL, true);
     }
 
     pub(super) fn client(&mut self) -> &mut Client {

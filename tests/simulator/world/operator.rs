@@ -198,6 +198,7 @@ impl World {
             .filter(|it| it.id == log.id)
             .flat_map(|it| it.lanes);
         let known = lanes.filter_map(|lane| Some(Entry::of(lane.offset, &lane.record?)));
+        let known = known.filter(|entry| !self.ledger.is_filtered(log, entry));
         let Some(entry) = self.rng.choice(Vec::from_iter(known)) else {
             return;
         };
@@ -206,7 +207,7 @@ impl World {
             .handle_skip(self.now, &log.id, entry.offset, false);
         let ownership = self.ledger.hold(log, entry);
         self.ledger.check_first_in_lane(log, ownership, &entry);
-        if self.plan.settings.dead_letter.is_none() {
+        if self.plan.route_of(&log.id).dead_letter.is_none() {
             self.ledger.finish(ownership, entry.offset);
         }
         self.watches.push(Watch {

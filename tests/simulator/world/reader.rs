@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pillion::engine::{ReadId, Reset, Stream};
+use pillion::engine::{ReadId, Reset, Sifted, Stream};
 use pillion::record::Position;
 
 use super::World;
@@ -114,6 +114,14 @@ impl World {
                 ..fetched.position
             });
             records.push(fetched);
+        }
+        let route = self.plan.route_of(&log.id);
+        if let Some(filter) = &route.filter {
+            filter.sift(&log.id, &mut records);
+            if let Some(last) = records.last_mut().filter(|_| route.schemas_of.is_some()) {
+                last.sifted = Sifted::Undecided;
+                self.ledger.reached.insert("filter undecided");
+            }
         }
         let reset = if records.is_empty() {
             let end = Position {

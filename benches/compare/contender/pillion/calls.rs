@@ -143,11 +143,24 @@ impl Answers {
 pub fn accept_pushes(app: Arc<App>, workload: Workload) -> Result<Server> {
     let first = Once::new();
     Server::start(move |request, _| {
-        let records = OFFSET_FIELD.find_iter(request.body).count();
-        first.call_once(|| app.report(inspect(request.body, records, &workload)));
+        let is_batch = workload.setting.is_none_or(|(key, _)| key != "push.format");
+        let records = if is_batch {
+            OFFSET_FIELD.find_iter(request.body).count()
+        } else {
+            1
+        };
+        first.call_once(|| match is_batch {
+            true => app.report(inspect(request.body, records, &workload)),
+            false => app.report(
+                memmem::find(request.body, b"product")
+                    .map(drop)
+                    .context("not an order"),
+            ),
+        });
         match workload.answer {
             Answer::NackMarked { .. } if MARKED_KEY.find(request.body).is_some() => 404,
             Answer::ShedSome if fastrand::usize(..NACK_ONE_IN) == 0 => 429,
+            _ if !app.work() => 429,
             _ => {
                 app.count_batch(records);
                 200
@@ -192,6 +205,7 @@ fn inspect(batch: &[u8], counted: usize, workload: &Workload) -> Result<()> {
     let format = workload
         .setting
         .filter(|&(key, _)| key == "delivery.value_format");
+    let format = format.or((workload.load == Load::Filtered).then_some(("", "json")));
     for record in records {
         let text = record["value"].as_str().unwrap_or_default();
         let order: Value = match format {

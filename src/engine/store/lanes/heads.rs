@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::{Lane, Lanes, State};
 use crate::engine::ids::LaneId;
 use crate::engine::progress::{Head, HeadKind, Note};
-use crate::engine::settings::Clock;
+use crate::engine::settings::{Clock, Ordering};
 use crate::engine::store::slot::Slot;
 
 impl Lanes {
@@ -61,7 +61,7 @@ impl Lanes {
                 |it| Some(it.offset),
             );
             lowest = lowest.into_iter().chain(start).min();
-            if first.is_some_and(|it| it.history().failures() > 0 || it.retry_at().is_some()) {
+            if first.is_some_and(|it| it.history().failures() > 0 || it.noted_due().is_some()) {
                 noted_end = noted_end.max(start.map(|start| start + 1));
             }
         }
@@ -83,8 +83,9 @@ impl Lanes {
     }
 
     /// Every slot below `end`. It says all only while no lane has a tail.
-    pub fn heads_by_record(&self, end: i64, is_in_order: bool, clock: Clock) -> Vec<Head> {
-        let is_in_order = is_in_order && self.lanes.iter().all(|(_, lane)| lane.pinned == 0);
+    pub fn heads_by_record(&self, end: i64, clock: Clock) -> Vec<Head> {
+        let is_in_order =
+            self.ordering == Ordering::Key && self.lanes.iter().all(|(_, lane)| lane.pinned == 0);
         let kind = match is_in_order {
             true => HeadKind::InOrder,
             false => HeadKind::Single,
@@ -130,7 +131,7 @@ impl Lanes {
 fn head_of(slot: &Slot, kind: HeadKind, clock: Clock) -> Head {
     let note = Note {
         failures: slot.history().failures(),
-        due_ms: slot.retry_at().map_or(0, |at| clock.unix_ms(at)),
+        due_ms: slot.noted_due().map_or(0, |at| clock.unix_ms(at)),
         followers: 0,
     };
     Head {

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use super::{Claim, Class, Lane, Lanes, State};
+use crate::engine::fetched::{Fetched, Sifted};
 use crate::engine::ids::{Index, LaneId};
-use crate::engine::settings::Ordering;
-use crate::engine::store::slot::{Fetched, Mark, stub_of};
+use crate::engine::store::slot::{Mark, stub_of};
 
 pub struct Claims {
     offsets: BTreeSet<(i64, LaneId)>,
@@ -59,7 +59,6 @@ impl Lanes {
     pub fn refill(
         &mut self,
         (now, read_at): (Instant, u32),
-        ordering: Ordering,
         (from, end): (i64, Option<i64>),
         records: impl Iterator<Item = Fetched>,
     ) -> Refill {
@@ -72,12 +71,13 @@ impl Lanes {
                 keyless = self.serve(from, offset + 1, &mut served);
                 next_claim = self.claim_from(from);
             }
-            let key = ordering.lane_of(&fetched.record);
+            let key = self.ordering.lane_of(&fetched.record);
             let lane = key.map_or(keyless, |_| self.find(key)).filter(|&id| {
                 let lane = &self.lanes[id];
                 offset >= position && lane.claim == Claim::Served && lane.key == key
             });
             position = position.max(offset + 1);
+            let lane = lane.filter(|_| fetched.sifted != Sifted::Unwanted);
             if !lane.is_some_and(|id| self.offer(now, id, fetched, read_at)) {
                 wasted_bytes += size;
             }
@@ -179,7 +179,7 @@ impl Lanes {
 
     /// Gives a lane that is being served a record of its key. False if it has no use for it.
     fn offer(&mut self, now: Instant, id: LaneId, fetched: Fetched, read_at: u32) -> bool {
-        let (offset, record) = (fetched.position.offset, fetched.record);
+        let (offset, record, sifted) = (fetched.position.offset, fetched.record, fetched.sifted);
         if !self.takes(&self.lanes[id]) {
             return false;
         }
@@ -195,14 +195,14 @@ impl Lanes {
                         return false;
                     }
                 }
-                slot.record = Some(record);
+                (slot.record, slot.sifted) = (Some(record), sifted);
                 lane.recharge(0, slot.cost(), &mut self.tally);
                 self.tally.missing -= 1;
                 self.lanes[id].missing = self.next_missing(missing);
             }
             (None, Some(tail)) if offset >= tail.from => {
                 (tail.from, tail.count) = (offset + 1, tail.count.saturating_sub(1));
-                self.push_slot(id, offset, Some(record), read_at);
+                self.push_slot(id, offset, Some((record, sifted)), read_at);
             }
             _ => return false,
         }

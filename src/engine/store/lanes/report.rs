@@ -47,6 +47,8 @@ pub enum Wait {
     Worker,
     Answer,
     Retry(Duration),
+    /// The rest of its route's `delay`.
+    Delay(Duration),
     DeadLetter,
     Schema,
     Bytes,
@@ -124,6 +126,9 @@ impl Lanes {
             wait: match (lane.state, due) {
                 _ if first.is_some_and(|first| first.mark == Mark::DeadLetter) => Wait::DeadLetter,
                 (State::Leased(_), _) => Wait::Answer,
+                (_, Some(due)) if first.is_some_and(|first| first.noted_due().is_none()) => {
+                    Wait::Delay(due.saturating_duration_since(now))
+                }
                 (_, Some(due)) => Wait::Retry(due.saturating_duration_since(now)),
                 (State::AwaitingSchema, _) => Wait::Schema,
                 (State::AwaitingBytes, _) => Wait::Bytes,

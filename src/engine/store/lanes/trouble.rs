@@ -20,7 +20,8 @@ impl Lanes {
     /// Its lane is leased or is about to be advanced, and takes note then.
     pub fn delay(&mut self, now: Instant, id: SlotId, delay: Duration) {
         let at = (!delay.is_zero()).then(|| now + delay);
-        let before = self.edit(id, |it| std::mem::replace(&mut it.retry_at, at));
+        let before = self.slots[id].retry_at();
+        self.edit(id, |it| (it.retry_at, it.is_early) = (at, false));
         before.inspect(|&before| _ = self.delays.remove(&(before, id)));
         self.delays.extend(at.map(|at| (at, id)));
         self.news.has_notes |= at.is_some();
