@@ -6,11 +6,12 @@ mod uses;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
 
-use cel::common::types::{CelBool, CelBytes, CelInt, CelNull, CelString};
+use cel::common::types::{CelBytes, CelInt, CelNull, CelString};
 use cel::common::value::{CowVal, Val};
 use cel::context::VariableResolver;
-use cel::{Context, Env, Program, RuntimeOptions, Value};
+use cel::{Context, Deadline, Env, Program, RuntimeOptions, Value};
 
 use self::functions::HEADER_MARK;
 use self::uses::Uses;
@@ -22,6 +23,8 @@ const SOURCE_BYTES_MAX: usize = 4 << 10;
 const DEPTH_MAX: u16 = 32;
 /// Steps of `all`, `exists` and the like, for one record.
 const ITERATIONS_MAX: u64 = 100_000;
+/// Each step may search a long list.
+const LOOP_TIME_MAX: Duration = Duration::from_secs(1);
 const VARIABLES: [&str; 5] = ["topic", "partition", "timestamp", "key", "value"];
 
 pub struct Expression {
@@ -84,11 +87,16 @@ impl Expression {
             decode: Mutex::new(decode),
             fields: Default::default(),
         };
-        let mut scope = self.context.new_inner_scope();
+        let (deadline, mut scope) = (
+            Deadline::after(LOOP_TIME_MAX),
+            self.context.new_inner_scope(),
+        );
         scope.set_variable_resolver(&variables);
-        let result = Value::resolve_val(self.program.expression(), &scope)?;
-        let verdict = result.downcast_ref::<CelBool>().map(|it| *it.inner());
-        verdict.ok_or(Unevaluated::NotBoolean)
+        scope.set_interrupt(&deadline);
+        match self.program.execute(&scope)? {
+            Value::Bool(verdict) => Ok(verdict),
+            _ => Err(Unevaluated::NotBoolean),
+        }
     }
 }
 
@@ -101,7 +109,7 @@ pub enum Unevaluated {
     Missing,
     #[error("it gives something other than true or false")]
     NotBoolean,
-    #[error("it takes more than {ITERATIONS_MAX} steps")]
+    #[error("it takes more than {ITERATIONS_MAX} steps, or a second")]
     TooLong,
     #[error("an operator or function does not suit its operands, such as a null or a text")]
     Mismatch,
@@ -112,7 +120,8 @@ impl From<cel::ExecutionError> for Unevaluated {
         match error {
             cel::ExecutionError::UndeclaredReference(_) => Self::Undecoded,
             cel::ExecutionError::NoSuchKey(_) => Self::Missing,
-            cel::ExecutionError::IterationBudgetExceeded { .. } => Self::TooLong,
+            cel::ExecutionError::IterationBudgetExceeded { .. }
+            | cel::ExecutionError::Interrupted => Self::TooLong,
             _ => Self::Mismatch,
         }
     }

@@ -132,7 +132,7 @@ pub async fn receive(
         .ack
         .map(|receipts| answer(&api, &receipts, &Answer::Ack).refused);
     let until = Instant::now() + request.wait_ms.map_or(DEFAULT_WAIT, WaitMs::millis);
-    let batch = match api.lender.receive((&mut wants, 0), until).await {
+    let batch = match api.lender.receive((&mut wants, || 0), until).await {
         Ok(batch) => batch,
         Err(stopping) => return Err(ApiError::from(stopping).with_refused(refused)),
     };

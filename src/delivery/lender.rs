@@ -71,7 +71,7 @@ impl Lender {
     /// of whatever the engine lends. `idle` is as for [`Hub::receive`].
     pub async fn receive(
         &self,
-        (wants, idle): (&mut [Want], usize),
+        (wants, idle): (&mut [Want], impl Fn() -> usize),
         until: Instant,
     ) -> Result<Option<Batch>, Stopping> {
         for want in &mut *wants {
@@ -80,7 +80,7 @@ impl Lender {
         loop {
             let batch = (self
                 .hub
-                .receive((wants, idle), until, || self.budget.has_room()))
+                .receive((wants, &idle), until, || self.budget.has_room()))
             .await?;
             if batch.is_some() || Instant::now() >= until {
                 batch.iter().for_each(|batch| self.count_deliveries(batch));

@@ -100,14 +100,17 @@ impl Push {
             RECEIVE_WAIT
         };
         loop {
-            let free = lock(&self.slots).free();
-            if free == 0 {
+            let free = || lock(&self.slots).free();
+            if free() == 0 {
                 self.slot_freed.notified().await;
                 continue;
             }
             match self
                 .lender
-                .receive((&mut [want], free - 1), Instant::now() + wait)
+                .receive(
+                    (&mut [want], || free().saturating_sub(1)),
+                    Instant::now() + wait,
+                )
                 .await
             {
                 Ok(Some(batch)) => self.begin(batch),

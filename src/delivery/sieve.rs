@@ -12,7 +12,7 @@ use crate::engine::{Fetched, Filter, Sifted};
 use crate::filter::{Decoded, Expression};
 use crate::json::BASE64;
 use crate::plumbing::Throttle;
-use crate::record::PartitionId;
+use crate::record::{PartitionId, Undecoded};
 
 pub struct Sieve {
     expression: Arc<Expression>,
@@ -48,8 +48,12 @@ impl Filter for Sieve {
                     Format::Json => Decoded::Json(bytes.into()),
                     Format::Schema => {
                         let mut json = Vec::new();
-                        let decoded = fields.decode(&mut json, &parts, field);
-                        lacks_schema |= decoded.is_err() && fields.lacks_schema(&parts, field);
+                        let mut decoded = fields.decode(&mut json, &parts, field);
+                        if decoded == Err(Undecoded::NoSchema) {
+                            lacks_schema |= fields.lacks_schema(&parts, field);
+                            // It may have arrived between the first try and that question.
+                            decoded = fields.decode(&mut json, &parts, field);
+                        }
                         decoded.ok().map(|_| Decoded::Json(json.into()))?
                     }
                 })

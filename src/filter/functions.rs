@@ -7,14 +7,15 @@ use cel::common::ast::{Expr, LiteralValue};
 use cel::extractors::This;
 use cel::parser::Macro;
 use cel::{Context, Env, ExecutionError, IdedExpr};
-use regex_lite::Regex;
+use regex_lite::{Regex, RegexBuilder};
 
 use crate::plumbing::lock;
 
 /// `header("a")` becomes the variable `#a`, which nobody can write. A function sees no record.
 pub const HEADER_MARK: char = '#';
 /// Patterns may come from the records themselves.
-const PATTERNS_KEPT: usize = 256;
+const PATTERNS_KEPT: usize = 32;
+const PATTERN_BYTES_MAX: usize = 128 << 10;
 
 pub fn add_macros(env: &mut Env) {
     let header = Macro::global("header", 1, |helper, _, arguments| {
@@ -27,7 +28,7 @@ pub fn add_macros(env: &mut Env) {
     });
     // It only checks the pattern, and leaves the call as it is.
     let matches = Macro::receiver("matches", 1, |helper, _, arguments| {
-        match literal(&arguments[0]).map(Regex::new) {
+        match literal(&arguments[0]).map(compile) {
             Some(Err(cause)) => {
                 Err(helper.new_error(arguments[0].id, format!("a bad pattern: {cause}")))
             }
@@ -49,12 +50,18 @@ pub fn add_matches(context: &mut Context<'_, '_>) {
                 compiled.clear();
             }
             let regex =
-                Regex::new(&pattern).map_err(|it| ExecutionError::function_error("matches", it));
+                compile(&pattern).map_err(|it| ExecutionError::function_error("matches", it));
             compiled.insert(pattern.clone(), regex?);
         }
         Ok::<_, ExecutionError>(compiled[&pattern].is_match(&text))
     };
     (context.add_function("matches", matches)).expect("the library's own is left out of the build");
+}
+
+fn compile(pattern: &str) -> Result<Regex, regex_lite::Error> {
+    RegexBuilder::new(pattern)
+        .size_limit(PATTERN_BYTES_MAX)
+        .build()
 }
 
 fn literal(argument: &IdedExpr) -> Option<&str> {

@@ -70,7 +70,7 @@ impl Hub {
     /// none, when there is no room for a batch.
     pub async fn receive(
         &self,
-        (wants, idle): (&[Want], usize),
+        (wants, idle): (&[Want], impl Fn() -> usize),
         until: Instant,
         has_room: impl Fn() -> bool,
     ) -> Result<Option<Batch>, Stopping> {
@@ -95,6 +95,7 @@ impl Hub {
             } else if !has_room() {
                 return Ok(None);
             }
+            let idle = idle();
             let (lent, is_overdue, is_app_down) = self.with(|engine, now| {
                 let is_overdue = now >= until;
                 let lent = (first..first + wants.len()).find_map(|place| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rig::{Embedded, Record, Sidecar, side_by_side, wait_until};
+use rig::{Embedded, Group, Record, Sidecar, side_by_side, unique, wait_until};
 use serde_json::json;
 
 use crate::config::assert_mistakes;
@@ -11,13 +11,13 @@ use crate::schemas::{avro, framed, start_with, unknown};
 use crate::wire::without_broker;
 
 /// Acks until all is committed, and returns the offsets that came.
-fn drain(broker: &Embedded, sidecar: &Sidecar) -> Vec<i64> {
+fn drain(group: &Group, sidecar: &Sidecar) -> Vec<i64> {
     let mut offsets = Vec::new();
     wait_until("the end is committed", || {
         let batch = sidecar.receive(json!({"wait_ms": 100, "max_per_lane": 9}));
         offsets.extend(batch.records.iter().map(|it| it.offset));
         sidecar.ack(batch.receipt);
-        broker.committed() == broker.topic.log_ends()
+        group.committed() == group.topic.log_ends()
     });
     offsets.sort_unstable();
     offsets
@@ -140,5 +140,29 @@ fn check_refuses_an_expression_that_could_never_work() {
             .set("delivery.filter", filter)
             .cli(&["check"]);
         assert_mistakes(output, &[("delivery.filter", cause)]);
+    }
+}
+
+#[test]
+fn a_record_that_would_keep_the_filter_busy_or_fill_memory_is_delivered() {
+    let broker = Embedded::start(1);
+    let record = |a: usize, pattern: &str| {
+        Record::new(
+            "k",
+            json!({"a": vec![1; a], "b": vec![2; 90_000], "pattern": pattern}).to_string(),
+        )
+    };
+    broker.topic.produce([
+        record(0, "x"),
+        record(90_000, "x"),
+        record(0, "(a{1000}){100}"),
+    ]);
+    for search in ["value.b.exists(y, x == y)", "x in value.b"] {
+        let filter = format!("value.a.exists(x, {search}) || key.matches(value.pattern)");
+        let group = Group::new(broker.topic.clone(), &unique("group"));
+        let sidecar = (group.sidecar().set("delivery.filter", filter))
+            .set("delivery.value_format", "json")
+            .start();
+        assert_eq!(drain(&group, &sidecar), [1, 2]);
     }
 }

@@ -321,3 +321,41 @@ fn a_trace_goes_whole_from_a_produce_call_into_records_that_have_none_and_on_to_
         ],
     );
 }
+
+#[test]
+fn a_dapr_status_counts_in_any_letter_case_and_a_drop_with_nowhere_to_go_is_retried() {
+    let (broker, app) = (Embedded::with_backlog(1), App::listen());
+    let _sidecar = app.sidecar(&broker).set("push.format", "dapr").start();
+    for reply in [
+        r#"{"STATUS": "retry"}"#,
+        r#"{"status": "DROP"}"#,
+        r#"{"status": "later"}"#,
+        "thanks",
+    ] {
+        app.accept().0.answer("200", reply);
+    }
+    broker.wait_for_committed(&[1]);
+}
+
+#[test]
+fn a_burst_is_spread_over_all_free_slots_every_time() {
+    let (broker, app) = (Embedded::start(1), App::listen());
+    let _sidecar = (app.sidecar(&broker).set("push.concurrency", 4))
+        .set("push.max_records", 100)
+        .start();
+    for burst in 1..=3 {
+        broker.topic.produce(broker.topic.numbered(40));
+        let (mut left, mut unanswered) = (40, Vec::new());
+        while left > 0 {
+            let (connection, push) = app.accept();
+            let count = records(&push).len();
+            assert!(count < 40, "all in one push");
+            left -= count;
+            unanswered.push(connection);
+            if unanswered.len() == 4 || left == 0 {
+                unanswered.drain(..).for_each(|it| it.answer("200", ""));
+            }
+        }
+        broker.wait_for_committed(&[40 * burst]);
+    }
+}

@@ -4,8 +4,13 @@ roll the pods when they change, and are seen by `kubectl exec ... pillion status
 */}}
 {{- define "pillion.settings" -}}
 {{- $config := deepCopy .Values.config }}
-{{- range list "brokers" "group" "topics" }}
+{{- range ternary (list "brokers" "group" "topics") (list "brokers" "group") (empty $config.routes) }}
   {{- if not (dig "kafka" . "" $config) }}{{ fail (printf "set `config.kafka.%s`" .) }}{{ end }}
+{{- end }}
+{{- range $name, $_ := $config.routes }}
+  {{- if not (regexMatch `^[a-zA-Z0-9]+(_[a-zA-Z0-9]+)*$` $name) }}
+    {{- fail (printf "name the route `%s` with letters and digits, and single underscores between" $name) }}
+  {{- end }}
 {{- end }}
 {{- if hasKey ($config.member | default dict) "drain_timeout" }}
   {{- fail "set `drainSeconds` in place of `config.member.drain_timeout`, so that the grace period follows it" }}
@@ -28,7 +33,7 @@ roll the pods when they change, and are seen by `kubectl exec ... pillion status
   {{- end }}
 {{- else if not (kindIs "invalid" $value) }}
   {{- /* Dots, hyphens and underscores all become underscores in a variable's name. */}}
-  {{- $words := regexReplaceAll `[\W_]+` (lower $key) "_" }}
+  {{- $words := regexReplaceAll `[\W_]+` (regexReplaceAll `^routes\.[^.]+\.` (lower $key) "") "_" }}
   {{- $marks := ternary `auth|key|token|secret|pass|cookie|credential|signature` `pass|secret|token|jaas|kinit|key_pem|oauthbearer_config` (hasPrefix "push_headers_" $words) }}
   {{- if and (regexMatch $marks $words) (not (regexMatch `_(file|location|url)$` $words)) }}
     {{- fail (printf "`config.%s` would show in the pod spec: mount it with `secrets` and name the file, or use `env` with a secretKeyRef" $key) }}

@@ -31,6 +31,10 @@ spec:
     {{- $brokers = append $brokers (regexReplaceAll `^([\w-]+)(:\d+)?$` . (printf "${1}.%s.svc${2}" $.Release.Namespace)) }}
     {{- end }}
     {{- $topics := splitList "," (join "," $kafka.topics | nospace) }}
+    {{- range .Values.config.routes }}
+    {{- $topics = concat $topics (splitList "," (join "," .topics | nospace)) }}
+    {{- end }}
+    {{- $topics = compact $topics }}
     {{- /* KEDA knows no patterns. With no topic named, it counts all on which the group has commits. */}}
     {{- $names := list }}
     {{- range contains "^" (join "," $topics) | ternary (list "") $topics }}

@@ -23,6 +23,10 @@ const PRECISE_ANSWERS: f64 = 48.0;
 const ROUND_PATIENCE: Duration = Duration::from_secs(1);
 /// The unloaded latency may change, so it is measured again after this long and so many rounds.
 const DESCENT_PERIOD: (Duration, u64) = (Duration::from_secs(10), 20);
+/// An app that is full answers each extra push at once, so most answers are then of that kind. A
+/// smaller share of so many answers is some keys' own trouble.
+const OVERLOADED_SHARE: f64 = 0.3;
+const SHED_MEMORY: f64 = 16.0;
 /// After the app has shed load, the limit does not rise for so many rounds.
 const ROUNDS_OF_REST: u32 = 10;
 
@@ -47,6 +51,7 @@ struct Auto {
     unloaded: Option<Latency>,
     round: Round,
     rounds: u64,
+    shed_share: f64,
     /// When that last ended, and in which round.
     descent: (Instant, u64),
     /// A push that began before then was not under today's limit.
@@ -108,6 +113,7 @@ impl Slots {
             unloaded: None,
             round: Round::new(now),
             rounds: 0,
+            shed_share: 0.0,
             descent: (now, 0),
             lowered_at: now,
         };
@@ -151,9 +157,15 @@ impl Slots {
                 auto.round.add(now - began);
             }
         }
+        let is_shed = f64::from(matches!(outcome, Outcome::Shed));
+        auto.shed_share += (is_shed - auto.shed_share) / SHED_MEMORY;
         match outcome {
-            // The app has no room beyond the pushes that it has now.
-            Outcome::Shed => auto.lower(now, self.in_flight as f64, Phase::Holding(ROUNDS_OF_REST)),
+            Outcome::Shed if auto.shed_share > OVERLOADED_SHARE => {
+                // It has no room beyond the pushes that it has now, and some of those may be shed too.
+                let is_after_lowering = began >= auto.lowered_at;
+                let limit = self.in_flight as f64 * if is_after_lowering { 0.97 } else { 1.0 };
+                auto.lower(now, limit, Phase::Holding(ROUNDS_OF_REST));
+            }
             Outcome::TimedOut if began >= auto.lowered_at => {
                 auto.lower(now, auto.limit / 2.0, Phase::Holding(0));
             }

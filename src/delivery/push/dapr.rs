@@ -1,6 +1,5 @@
 //! The `dapr` format: what a Dapr subscriber is sent, and what it answers.
 
-use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
@@ -92,16 +91,12 @@ pub fn fill(mut envelope: Envelope<'_>, route: &str, trace: &TraceContext) -> Ve
 
 /// As in Dapr, a reply with no status is a success, and one with an unknown status is retried.
 pub fn status_of(reply: &[u8]) -> Status {
-    #[derive(Deserialize)]
-    struct Reply {
-        #[serde(alias = "Status")]
-        status: Option<Value>,
-    }
-    let is_object = reply.trim_ascii_start().starts_with(b"{");
-    let reply = serde_json::from_slice::<Reply>(reply)
-        .ok()
-        .filter(|_| is_object);
-    let status = reply.and_then(|it| Some(it.status?.as_str()?.to_uppercase()));
+    let members: Members<'_> = serde_json::from_slice(reply).unwrap_or_default();
+    let status = members
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case("status"));
+    let status = status.and_then(|(_, it)| serde_json::from_str::<String>(it.get()).ok());
+    let status = status.map(|it| it.to_uppercase());
     match status.as_deref() {
         None | Some("" | "SUCCESS") => Status::Success,
         Some("DROP") => Status::Drop,

@@ -12,12 +12,15 @@ struct App {
     workers: usize,
     /// It answers 429 when they are all busy. Otherwise pushes queue.
     sheds: bool,
+    /// It answers so many pushes in a hundred with 429, whatever its load.
+    refuses: u8,
     job_ms: fn(&mut fastrand::Rng) -> f64,
 }
 
 const STEADY: App = App {
     workers: 256,
     sheds: false,
+    refuses: 0,
     job_ms: |rng| 9.5 + rng.f64(),
 };
 
@@ -36,7 +39,8 @@ fn run(seed: u64, apps: &[(App, Duration)]) -> (f64, f64, f64) {
                 let slot = slots.take(now);
                 let job = Duration::from_secs_f64((app.job_ms)(&mut rng) / 1e3);
                 let mut worker = workers.peek_mut().unwrap();
-                if app.sheds && worker.0 > now {
+                if (app.sheds && worker.0 > now) || (app.refuses > 0 && rng.u8(..100) < app.refuses)
+                {
                     answers.push(Reverse((now + Duration::from_micros(200), now, None, slot)));
                 } else {
                     worker.0 = worker.0.max(now) + job;
@@ -136,5 +140,13 @@ fn the_limit_follows_an_app_that_changes() {
         (slower, small),
     ] {
         assert_eq!(misses(&[(before, 10 * SECOND), (after, 30 * SECOND)]), []);
+    }
+}
+
+#[test]
+fn an_app_that_refuses_a_few_keys_is_not_taken_for_full() {
+    for refuses in [1, 5] {
+        let (rate, ..) = run(1, &[(App { refuses, ..STEADY }, 20 * SECOND)]);
+        assert!(rate >= 0.8, "{rate:.2} with {refuses}% refused");
     }
 }
