@@ -162,9 +162,12 @@ impl Slots {
         match outcome {
             Outcome::Shed if auto.shed_share > OVERLOADED_SHARE => {
                 // It has no room beyond the pushes that it has now, and some of those may be shed too.
-                let is_after_lowering = began >= auto.lowered_at;
-                let limit = self.in_flight as f64 * if is_after_lowering { 0.97 } else { 1.0 };
-                auto.lower(now, limit, Phase::Holding(ROUNDS_OF_REST));
+                let margin = self.in_flight / 32 * usize::from(began >= auto.lowered_at);
+                auto.lower(
+                    now,
+                    (self.in_flight - margin) as f64,
+                    Phase::Holding(ROUNDS_OF_REST),
+                );
             }
             Outcome::TimedOut if began >= auto.lowered_at => {
                 auto.lower(now, auto.limit / 2.0, Phase::Holding(0));
