@@ -2,6 +2,7 @@
 
 mod functions;
 mod json;
+mod types;
 mod uses;
 
 use std::borrow::Cow;
@@ -56,7 +57,15 @@ impl Expression {
         let program = parsed.and_then(|_| env.compile(source)).map_err(|errors| {
             let error = &errors.errors[0];
             let (line, column) = error.pos;
-            format!("is not CEL, at line {line} column {column}: {}", error.msg)
+            let hint = if error.msg.contains("at: '=") {
+                "; compare with =="
+            } else {
+                ""
+            };
+            format!(
+                "is not CEL, at line {line} column {column}: {}{hint}",
+                error.msg
+            )
         })?;
         check_names(&program, &env)?;
         let mut context = Context::with_env(Arc::new(env));
@@ -71,6 +80,14 @@ impl Expression {
     /// Whether it takes the field for an object, as in `value.amount`.
     pub fn selects_from(&self, field: Field) -> bool {
         !self.uses[field as usize].members.is_empty()
+    }
+
+    /// Finds a comparison that can never hold, given the fields whose format is a string.
+    pub fn check_types(&self, texts: impl Iterator<Item = Field>) -> Result<(), String> {
+        types::check(
+            self.program.expression(),
+            &Vec::from_iter(texts.map(Field::name)),
+        )
     }
 
     /// `decode` is called only for a field that the evaluation comes to.
@@ -105,7 +122,7 @@ impl Expression {
 pub enum Unevaluated {
     #[error("the key or value does not fit its format")]
     Undecoded,
-    #[error("a member that it reads is missing; test for it with has()")]
+    #[error("a member that it reads is missing; check its spelling, or test for it with has()")]
     Missing,
     #[error("it gives something other than true or false")]
     NotBoolean,

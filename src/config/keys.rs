@@ -98,6 +98,12 @@ pub fn variable(name: &str) -> String {
 /// The known key that looks most like `name`, or that has its last word in another table.
 pub fn nearest(name: &str) -> String {
     let (route, name) = split_route(name);
+    // As in `dead_letter = false`, which means that table's main setting.
+    let name = match name {
+        "dead_letter" => "dead_letter.topic",
+        "push" => "push.url",
+        name => name,
+    };
     let last_word = |name: &str| name.rsplit('.').next().unwrap_or_default().to_owned();
     let likeness = |key: &&str| {
         let whole = strsim::normalized_damerau_levenshtein(name, key);

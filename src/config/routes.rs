@@ -93,6 +93,13 @@ fn read_one(source: &Source, name: &str, mistakes: &mut Mistakes) -> Route {
     if !merged.values.contains_key(&(prefix + "push.max_records")) {
         route.push.max_records = route.push.min_records;
     }
+    let format = format!("routes.{name}.push.format");
+    let is_idle = route.push.format != PushFormat::Batch && route.push.url.is_none();
+    mistakes.require(
+        !(is_idle && source.values.contains_key(&format)),
+        &format,
+        "needs push.url as well",
+    );
     check_own(&route, mistakes);
     route
 }
@@ -118,17 +125,15 @@ fn check_own(route: &Route, mistakes: &mut Mistakes) {
         "push.max_records",
         "is below push.min_records; raise it",
     );
-    for (key, count) in [
-        ("push.min_records", push.min_records),
-        ("push.max_records", push.max_records),
-    ] {
-        let is_single = push.format != PushFormat::Batch;
-        require(
-            !is_single || count == 1,
-            key,
-            "must be 1, since this push.format has one record a push",
-        );
-    }
+    require(
+        push.format == PushFormat::Batch || push.min_records.max(push.max_records) == 1,
+        if push.min_records > 1 {
+            "push.min_records"
+        } else {
+            "push.max_records"
+        },
+        "must be 1, since this push.format has one record a push",
+    );
     require(
         push.format != PushFormat::Dapr || push.ack == PushAck::Response,
         "push.ack",
@@ -168,6 +173,12 @@ fn check_dead_letters(config: &Config, route: &Route, mistakes: &mut Mistakes) {
 }
 
 fn check_formats(config: &Config, route: &Route, mistakes: &mut Mistakes) {
+    let is_text =
+        |&field: &Field| matches!(route.delivery.format(field), Format::Text | Format::Base64);
+    let texts = [Field::Key, Field::Value].into_iter().filter(is_text);
+    if let Some(Err(cause)) = (route.delivery.filter.as_ref()).map(|it| it.check_types(texts)) {
+        mistakes.add(&route.key("delivery.filter"), cause);
+    }
     for field in [Field::Key, Field::Value] {
         let (name, format) = (field.name(), route.delivery.format(field));
         let key = route.key(&format!("delivery.{name}_format"));

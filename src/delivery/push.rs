@@ -220,7 +220,11 @@ impl Push {
         if push.ack == PushAck::Response {
             self.lender.answer(&[sent.receipt], &Answer::Ack);
         }
-        reply::read_start(reply.into_body()).await;
+        let said = reply::read_start(reply.into_body()).await;
+        if reply::has_answers(&said) && self.lender.log.allows_about("unread answers") {
+            let key = self.config().key("push.ack");
+            tracing::warn!("the app's reply lists answers, which count only if {key} is \"body\"");
+        }
         if push.ack == PushAck::Explicit {
             hub.lease_ended(sent.receipt).await;
         }

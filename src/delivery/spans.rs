@@ -10,12 +10,14 @@ use opentelemetry::trace::{Link, SpanBuilder, SpanKind, Status, TraceContextExt,
 use opentelemetry::{Context, KeyValue};
 use opentelemetry_otlp::SpanExporter;
 use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::OTelSdkResult;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use opentelemetry_sdk::trace::{SdkTracer, SdkTracerProvider};
+use opentelemetry_sdk::trace::{self as sdk, SdkTracer, SdkTracerProvider, SpanData};
 
 use super::trace::TraceContext;
 use crate::config::Config;
 use crate::engine::Batch;
+use crate::plumbing::Throttle;
 
 /// A batch's span links to so many of its records' traces. It bounds what the queue can hold.
 const LINKS_MAX: usize = 32;
@@ -32,6 +34,27 @@ struct Exporting {
 
 /// It ends when it is dropped.
 pub struct Span(Option<Context>);
+
+/// Logs what the SDK keeps to itself.
+#[derive(Debug)]
+struct Logged(SpanExporter, Throttle);
+
+impl sdk::SpanExporter for Logged {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let exported = self.0.export(batch).await;
+        // The error is left out, since it quotes the endpoint, which may hold a secret.
+        if exported.is_err() && self.1.allows() {
+            tracing::warn!(
+                "the collector does not take spans; OTEL_EXPORTER_OTLP_ENDPOINT must be its OTLP/HTTP address, usually port 4318"
+            );
+        }
+        exported
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.0.set_resource(resource);
+    }
+}
 
 impl Spans {
     pub fn from_environment(config: &Config) -> Self {
@@ -111,7 +134,7 @@ impl Exporting {
             false => Resource::builder().with_service_name("pillion"),
         };
         let provider = SdkTracerProvider::builder()
-            .with_batch_exporter(exporter)
+            .with_batch_exporter(Logged(exporter, Throttle::default()))
             .with_resource(resource.build())
             .build();
         Ok(Self {

@@ -23,7 +23,7 @@ use super::flow::{Demand, FirstReads, Passes};
 use super::ids::{PartitionIndex, RouteId, RouteSet, Ticket};
 use super::partition::{Partition, Partitions, Rules};
 use super::policy::{Pace, Policy, Schemas};
-use super::schedule::{Gate, Leases, Pauses, Refusal};
+use super::schedule::{Gate, Leases, Pauses, Refusal, Shortage};
 use super::settings::{Clock, Settings};
 
 /// How often memory is given back, and the keys of the oldest parked lanes are looked up.
@@ -88,6 +88,8 @@ struct Route {
     policy: Policy,
     gate: Gate,
     pace: Option<Pace>,
+    /// Why its last batch had fewer than `min_records`.
+    shortage: Option<Shortage>,
 }
 
 struct Topic {
@@ -113,6 +115,7 @@ impl Engine {
             policy: Policy::new(route, settings.seed, now),
             gate: Gate::new(route, clock),
             pace: route.max_rate.map(|rate| Pace::new(rate, now)),
+            shortage: None,
         }));
         Self {
             rules: Rules {

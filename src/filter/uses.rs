@@ -23,27 +23,9 @@ impl Uses {
                 Expr::Select(select) if is_it(&select.operand.expr) => {
                     uses.members.insert(select.field.clone());
                 }
-                Expr::Select(select) => pending.push(&select.operand),
                 Expr::Ident(_) => uses.is_used_whole |= is_it(expr),
-                Expr::Call(call) => pending.extend(call.args.iter().chain(call.target.as_deref())),
-                Expr::List(list) => pending.extend(&list.elements),
-                Expr::Comprehension(it) => {
-                    pending.extend([
-                        &it.iter_range,
-                        &it.accu_init,
-                        &it.loop_cond,
-                        &it.loop_step,
-                        &it.result,
-                    ]);
-                }
-                Expr::Map(map) => {
-                    pending.extend(map.entries.iter().flat_map(|it| match &it.expr {
-                        EntryExpr::MapEntry(entry) => [&entry.key, &entry.value],
-                        EntryExpr::StructField(field) => [&field.value; 2],
-                    }))
-                }
                 Expr::Struct(_) => uses.is_used_whole = true,
-                Expr::Literal(_) | Expr::Unspecified => {}
+                _ => pending.extend(children(expr)),
             }
         }
         uses
@@ -52,5 +34,25 @@ impl Uses {
     /// `None` if any member may be read.
     pub fn only_members(&self) -> Option<&BTreeSet<String>> {
         (!self.is_used_whole).then_some(&self.members)
+    }
+}
+
+pub fn children(expr: &Expr) -> Vec<&IdedExpr> {
+    match expr {
+        Expr::Select(select) => vec![&select.operand],
+        Expr::Call(call) => call.args.iter().chain(call.target.as_deref()).collect(),
+        Expr::List(list) => list.elements.iter().collect(),
+        Expr::Comprehension(it) => vec![
+            &it.iter_range,
+            &it.accu_init,
+            &it.loop_cond,
+            &it.loop_step,
+            &it.result,
+        ],
+        Expr::Map(map) => Vec::from_iter(map.entries.iter().flat_map(|it| match &it.expr {
+            EntryExpr::MapEntry(entry) => [&entry.key, &entry.value],
+            EntryExpr::StructField(field) => [&field.value; 2],
+        })),
+        Expr::Ident(_) | Expr::Struct(_) | Expr::Literal(_) | Expr::Unspecified => Vec::new(),
     }
 }

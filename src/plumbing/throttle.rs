@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 const PERIOD: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Throttle(Mutex<BTreeMap<String, Instant>>);
 
 impl Throttle {

@@ -50,7 +50,7 @@ fn what_is_false_is_passed_over_and_what_cannot_be_judged_is_delivered() {
             &[2],
             0.0,
         ),
-        ("partition", &[0, 1, 2, 3, 4, 5], 6.0),
+        ("dyn(partition)", &[0, 1, 2, 3, 4, 5], 6.0),
     ];
     side_by_side(
         cases.map(|case| (case.0, case)),
@@ -126,6 +126,14 @@ fn check_refuses_an_expression_that_could_never_work() {
     );
     for (filter, cause) in [
         ("key = 'a'", "at line 1 column 5"),
+        ("key = 'a'", "compare with =="),
+        ("header('n') == 5", "compares text with a number"),
+        (
+            "key == 'a' || partition in [1, '0']",
+            "compares a number with text",
+        ),
+        ("[1].all(n, value > 5)", "compares text with a number"),
+        ("header('type')", "must give true or false"),
         ("kye == 'a'", "knows no \"kye\""),
         ("header('type') == refund", "text needs quotes"),
         ("key.lower() == 'a'", "no function \"lower\""),

@@ -271,6 +271,20 @@ fn a_body_answers_records_one_by_one_and_one_that_is_not_understood_acks_nothing
 }
 
 #[test]
+fn a_sink_that_is_short_of_keys_or_of_its_ack_setting_is_told_so() {
+    let (broker, app) = (Embedded::start(1), App::listen());
+    broker
+        .topic
+        .produce((0..60).map(|n| Record::new([n % 3], "row")));
+    let sidecar = (app.sidecar(&broker).set("push.min_records", 50)).start();
+    app.accept().0.answer("200", r#"{"nack": []}"#);
+    sidecar.wait_for_log("count only if push.ack is");
+    wait_for_eq("the code", "hot_key", || {
+        sidecar.status().partitions.remove(0).limited_by["code"].clone()
+    });
+}
+
+#[test]
 fn status_names_a_fixed_concurrency_that_holds_records_back() {
     let (broker, app) = (Embedded::with_backlog(5), App::listen());
     let sidecar = app.sidecar(&broker).start();

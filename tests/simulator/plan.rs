@@ -104,11 +104,31 @@ impl Plan {
         }
         // More records wait than a commit has room for.
         if plan.stuck_keys == 0 && rng.u8(..6) == 0 {
-            (plan.keys, plan.backlog, plan.largest_value) = (200, rng.usize(100..300), 100);
+            (plan.keys, plan.backlog, plan.largest_value) = (200, rng.usize(100..500), 100);
             (plan.partitions, plan.poison_every) = (rng.usize(1..=2), Some(3));
             (plan.metadata_limit, plan.settings.has_overflow_topic) = (250, rng.u8(..3) > 0);
             plan.settings.buffer_bytes = pick(rng, &[32 << 10, 1 << 20]);
             plan.wants[0].max_records = 100;
+        }
+        match rng.u8(..24) {
+            _ if plan.stuck_keys > 0 => {}
+            // Keys are parked, and the next owner has another ordering.
+            0 | 1 => {
+                (plan.partitions, plan.keys, plan.backlog) = (1, 8, 400);
+                (plan.does_ordering_change, plan.faults) = (true, vec![Fault::Crash]);
+                (plan.settings.routes.iter_mut()).for_each(|it| it.ordering = Ordering::Key);
+                (plan.settings.buffer_bytes, plan.largest_value) = (8 << 10, 3_000);
+                (plan.metadata_limit, plan.poison_every) = (metadata::DEFAULT_LIMIT, None);
+                (plan.settings.commit_interval, plan.odds.nack) = (Duration::ZERO, 35);
+            }
+            // A stop meets a rebalance that waits for a peer.
+            2 => {
+                plan.group.protocol = Protocol::Cooperative;
+                plan.faults = vec![Fault::AbsentPeer, Fault::AbsentPeer, Fault::Stop];
+                (plan.backlog, plan.storm) = (300, Duration::from_secs(4));
+                plan.settings.commit_interval = Duration::from_millis(250);
+            }
+            _ => {}
         }
         plan.has_old_commits &= plan.metadata_limit == metadata::DEFAULT_LIMIT;
         plan

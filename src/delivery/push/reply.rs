@@ -176,6 +176,18 @@ fn nack(reason: Reason) -> Answer {
     }
 }
 
+/// Whether a body begins as one under `push.ack = "body"` would.
+pub fn has_answers(body: &[u8]) -> bool {
+    let first = body
+        .trim_ascii_start()
+        .strip_prefix(b"{")
+        .unwrap_or_default()
+        .trim_ascii_start();
+    [&b"\"nack\""[..], b"\"reject\"", b"\"produce\""]
+        .iter()
+        .any(|it| first.starts_with(it))
+}
+
 /// Reads on to the end, since only then is the connection kept.
 pub async fn read_start(mut body: Incoming) -> Vec<u8> {
     let mut start = Vec::new();

@@ -27,7 +27,12 @@ impl Engine {
         let share = lanes.div_ceil(self.leases.open_count(route) + others_waiting + 1);
 
         let suspect = has_suspects.then(|| self.name_suspect(now, want)).flatten();
-        let Route { gate, pace, .. } = &mut self.routes[route.0];
+        let Route {
+            gate,
+            pace,
+            shortage,
+            ..
+        } = &mut self.routes[route.0];
         let mut lending = Lending::new(now, want, gate, share.max(want.min_records));
         if let Some(index) = suspect {
             lending.take_one(&mut self.partitions[index]);
@@ -51,6 +56,7 @@ impl Engine {
                 _ if count == want.max_records => Some(Shortage::MaxRate),
                 _ => batch.shortage.or(is_full.then_some(Shortage::Buffer)),
             };
+            *shortage = batch.shortage;
             batch
         });
         self.set_alarm(batch.as_ref().map(|_| now + want.lease));

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::Engine;
 use crate::engine::ids::{Reason, RouteId};
 use crate::engine::partition::{Obstacle, Partition};
-use crate::engine::schedule::Refusal;
+use crate::engine::schedule::{Refusal, Shortage};
 use crate::engine::store::{LaneReport, Report, Wait};
 use crate::record::PartitionId;
 
@@ -284,6 +284,7 @@ impl Engine {
             _ if let Some((reason, _)) = route.policy.outage() => Limit::AppDown(reason.clone()),
             _ if route.pace.as_ref().is_some_and(|it| it.is_limiting(now)) => Limit::MaxRate,
             Some(most) if self.leases.open_count(id) >= most => Limit::PushConcurrency(most),
+            _ if route.shortage == Some(Shortage::MaxPerLane) => Limit::HotKey,
             _ => Limit::App,
         }
     }

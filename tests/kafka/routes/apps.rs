@@ -219,6 +219,9 @@ fn a_collector_that_is_absent_or_never_answers_costs_no_record_no_memory_and_no_
             peaks.push(sidecar.peak_mb());
         }
         sidecar.ack(receipt);
+        if address == absent.address() {
+            sidecar.wait_for_log("the collector does not take spans");
+        }
         sidecar.stop();
         assert_eq!(group.committed(), topic.log_ends());
         assert!(peaks[1] <= peaks[0] + 3, "{peaks:?} MB");
