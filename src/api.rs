@@ -42,7 +42,7 @@ pub(crate) struct Api {
     pub lender: Arc<Lender>,
     pub member: Member,
     pub operator: Operator,
-    pub producer: Producer,
+    pub producer: Arc<Producer>,
 }
 
 /// With each request. Its connection closes when this is notified.

@@ -95,6 +95,15 @@ impl Delivery {
     }
 }
 
+impl Produce {
+    pub fn format(&self, field: Field) -> Option<Format> {
+        match field {
+            Field::Key => self.key_format,
+            Field::Value => self.value_format,
+        }
+    }
+}
+
 impl Config {
     /// Whether it has any route but the default one.
     pub fn has_routes(&self) -> bool {

@@ -13,10 +13,11 @@ use tokio::sync::Notify;
 use self::receive::Receives;
 use crate::engine::{
     Clock, Engine, Fetched, Letter, NotStored, OverflowWrite, Reason, Receipt, Settings, WatchId,
+    WriteId, Written,
 };
 use crate::group::State;
 use crate::plumbing::lock;
-use crate::record::{PartitionId, SchemaKey};
+use crate::record::{Outgoing, PartitionId, SchemaKey};
 
 pub struct Hub {
     engine: Mutex<Engine>,
@@ -24,6 +25,7 @@ pub struct Hub {
     receives: Receives,
     watchers: Notify,
     letters: Notify,
+    outputs: Notify,
     overflow: Notify,
     schemas: Notify,
     timer: Notify,
@@ -62,6 +64,7 @@ impl Hub {
             settings,
             watchers: Notify::new(),
             letters: Notify::new(),
+            outputs: Notify::new(),
             overflow: Notify::new(),
             schemas: Notify::new(),
             timer: Notify::new(),
@@ -89,6 +92,7 @@ impl Hub {
         }
         for (is_due, task) in [
             (wakeups.letters, &self.letters),
+            (wakeups.outputs, &self.outputs),
             (wakeups.overflow, &self.overflow),
             (wakeups.schemas, &self.schemas),
             (wakeups.timer, &self.timer),
@@ -116,22 +120,45 @@ impl Hub {
     }
 
     pub async fn lease_ended(&self, receipt: Receipt) {
-        self.wait(&self.watchers, |engine| {
+        self.wait(&self.watchers, |engine, _| {
             (!engine.is_lease_open(receipt)).then_some(())
         })
         .await;
     }
 
     pub async fn next_letter(self: Arc<Self>) -> Letter {
-        self.wait(&self.letters, Engine::poll_letter).await
+        self.wait(&self.letters, |engine, _| engine.poll_letter())
+            .await
+    }
+
+    pub async fn next_outputs(self: Arc<Self>) -> (WriteId, Arc<[Outgoing]>) {
+        self.wait(&self.outputs, Engine::poll_outputs).await
+    }
+
+    /// How an ack with outputs ends. The ack goes on if this is dropped.
+    pub fn outcome(&self, id: WriteId) -> impl Future<Output = Written> {
+        struct Waiting<'a>(&'a Hub, WriteId);
+        impl Drop for Waiting<'_> {
+            fn drop(&mut self) {
+                self.0.with(|engine, _| engine.forget_outcome(self.1));
+            }
+        }
+        let waiting = Waiting(self, id);
+        async move {
+            let _waiting = waiting;
+            self.wait(&self.watchers, |engine, _| engine.poll_outcome(id))
+                .await
+        }
     }
 
     pub async fn next_overflow(self: Arc<Self>) -> OverflowWrite {
-        self.wait(&self.overflow, Engine::poll_overflow).await
+        self.wait(&self.overflow, |engine, _| engine.poll_overflow())
+            .await
     }
 
     pub async fn next_schema(self: Arc<Self>) -> SchemaKey {
-        self.wait(&self.schemas, Engine::poll_schema).await
+        self.wait(&self.schemas, |engine, _| engine.poll_schema())
+            .await
     }
 
     /// Expires leases and ends retry delays, for as long as it is polled.
@@ -188,11 +215,15 @@ impl Hub {
         self.threads[of as usize].get().inspect(|it| it.unpark());
     }
 
-    async fn wait<T>(&self, news: &Notify, mut poll: impl FnMut(&mut Engine) -> Option<T>) -> T {
+    async fn wait<T>(
+        &self,
+        news: &Notify,
+        mut poll: impl FnMut(&mut Engine, Instant) -> Option<T>,
+    ) -> T {
         loop {
             let mut woken = pin!(news.notified());
             woken.as_mut().enable();
-            match self.with(|engine, _| poll(engine)) {
+            match self.with(&mut poll) {
                 Some(result) => return result,
                 None => woken.await,
             }
@@ -219,7 +250,7 @@ impl CommitWatch {
     pub async fn stored_within(&self, limit: Duration) -> Result<(), NotStored> {
         let outcome = self
             .hub
-            .wait(&self.hub.watchers, |engine| engine.poll_watch(self.id));
+            .wait(&self.hub.watchers, |engine, _| engine.poll_watch(self.id));
         tokio::time::timeout(limit, outcome)
             .await
             .unwrap_or_else(|_| {

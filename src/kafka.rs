@@ -4,7 +4,7 @@
 //! clients, and they meet only in the engine. Imports point one way:
 //!
 //! ```text
-//! member, operator > fetch, produce, inspect, embedded > lookup > security > client > ffi
+//! member, operator, inspect > fetch, produce, embedded > lookup > security > client > ffi
 //! ```
 
 mod client;
@@ -25,5 +25,5 @@ pub use self::ffi::exit_at_once;
 pub use self::inspect::{Verdict, inspect};
 pub use self::member::Member;
 pub use self::operator::{Operator, OperatorError, Seek, SeekTarget};
-pub use self::produce::{DeadLetters, Outgoing, Producer, SendError, Snapshots};
+pub use self::produce::{DeadLetters, Producer, SendError, Snapshots};
 pub use self::security::Security;

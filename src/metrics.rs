@@ -56,12 +56,13 @@ metrics! {
         rebalance_duration_seconds: Histogram "From a group event to this member's answer, the wait for open leases included.",
         partitions_assigned_total: IntCounter "Partitions assigned to this member.",
         partitions_revoked_total: IntCounter "Partitions given up in good order.",
-        partitions_lost_total: IntCounterVec ["reason"] "Partitions taken away with no chance to commit: evicted, fenced or fatal.",
+        partitions_lost_total: IntCounterVec ["reason"] "Partitions taken away with no chance to commit: evicted, fenced, fatal, or transaction if one could not be committed.",
         member_fenced_total: IntCounter "Times that another process held this member's instance id.",
         brokers_connected: Gauge "Brokers to which the member has a connection.",
         commits_total: IntCounter "Commits that the broker stored, renewals included.",
         commit_failures_total: IntCounterVec ["reason"] "Commits that failed, by the broker's error, or abandoned if the client closed first.",
         commit_duration_seconds: Histogram "From sending a commit to its result.",
+        transactions_total: IntCounterVec ["outcome"] "Transactions: committed, aborted, or unknown if the coordinator did not say.",
         snapshots_total: IntCounterVec ["outcome"] "Snapshots for commit.overflow_topic: written, failed to be written, or lost, which repeats records.",
         offset_resets_total: IntCounterVec ["topic"] "Times that reading resumed elsewhere: after retention, a truncation or a recreated topic.",
         fetch_errors_total: IntCounterVec ["reason"] "Tries to fetch that failed: damaged, unreadable, batch_too_large, fetch_failing, or timed_out for a connection that fell silent.",
@@ -83,6 +84,8 @@ metrics! {
         partitions_owned: Gauge "Partitions that this member owns.",
         partitions_paused: Gauge "Owned partitions that an operator has paused.",
         uncommitted_age_seconds: Gauge "How long the oldest settled record has waited for a commit.",
+        outputs_waiting_bytes: Gauge "What the outputs of acks take while they wait for the broker. Past 16 MiB an ack with more is refused.",
+        outputs_waiting_seconds: Gauge "How long the oldest ack with outputs has waited for the broker.",
         records_acked_total: IntCounterVec ["route", "topic"] "Records that the app acked.",
         records_filtered_total: IntCounterVec ["route", "topic"] "Records that delivery.filter passed over.",
         records_retried_total: IntCounterVec ["route", "topic", "cause"] "Records that went back: nack, expired or unavailable.",
@@ -119,6 +122,10 @@ impl Metrics {
             (&metrics.fetch_errors_total, &ObstacleKind::FAULTS),
             (&metrics.fetch_errors_total, &["timed_out"]),
             (&metrics.commit_failures_total, COMMIT_ERRORS),
+            (
+                &metrics.transactions_total,
+                &["committed", "aborted", "unknown"],
+            ),
             (&metrics.snapshots_total, &["written", "failed", "lost"]),
             (
                 &metrics.records_undecoded_total,
@@ -136,6 +143,10 @@ impl Metrics {
 
     pub fn count_fetch_error(&self, reason: &str) {
         self.fetch_errors_total.with_label_values(&[reason]).inc();
+    }
+
+    pub fn count_transaction(&self, outcome: &str) {
+        self.transactions_total.with_label_values(&[outcome]).inc();
     }
 
     pub fn count_snapshot(&self, outcome: &str) {

@@ -1,6 +1,7 @@
 //! What several parts need, and that has nothing to do with Kafka.
 
 mod backoff;
+mod bounded;
 pub mod http;
 pub mod secret;
 mod throttle;
@@ -8,6 +9,7 @@ mod throttle;
 use std::sync::{Mutex, MutexGuard};
 
 pub use self::backoff::Backoff;
+pub use self::bounded::Bounded;
 pub use self::throttle::Throttle;
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

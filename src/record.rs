@@ -47,6 +47,28 @@ impl Position {
     }
 }
 
+/// What librdkafka keeps for each queued record.
+pub const OUTGOING_OVERHEAD_BYTES: usize = 256;
+
+/// A record to write.
+#[derive(Clone)]
+pub struct Outgoing {
+    pub topic: Arc<str>,
+    pub partition: Option<i32>,
+    /// A timestamp of 0 means now.
+    pub record: Record,
+}
+
+impl Outgoing {
+    /// What it takes of memory on its way.
+    pub fn cost(&self) -> usize {
+        self.record.size() + OUTGOING_OVERHEAD_BYTES
+    }
+}
+
+/// The partition and offset at which a record was written.
+pub type Place = (i32, i64);
+
 /// One header. Kafka allows any bytes in the name, and a null value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header<'a> {

@@ -1,4 +1,4 @@
-//! The `schema` format: Confluent-framed Avro, Protobuf and JSON Schema, decoded to JSON.
+//! The `schema` format: Confluent-framed Avro, Protobuf and JSON Schema, to JSON and back.
 //!
 //! [`Registry::load`] does all the waiting, before a record is lent, so that a [`TopicReader`] does none.
 
@@ -6,6 +6,9 @@ mod avro;
 mod cache;
 mod client;
 mod decoder;
+mod encoder;
+mod given;
+mod latest;
 mod protobuf;
 #[cfg(test)]
 mod tests;
@@ -19,6 +22,9 @@ use self::cache::{Cache, Standing};
 pub use self::client::Outage;
 use self::client::{Client, FetchError};
 pub use self::decoder::{Decoder, SchemaType};
+pub use self::given::Misfit;
+use self::latest::Latest;
+pub use self::latest::NotEncoded;
 use crate::config::SchemaRegistry;
 use crate::plumbing::{Throttle, lock};
 use crate::record::{Field, Frame, Parts, SchemaKey, SchemaName, Undecoded};
@@ -34,6 +40,7 @@ pub struct Reference {
 pub struct Registry {
     client: Client,
     cache: Mutex<Cache>,
+    latest: Latest,
     unusable_log: Throttle,
 }
 
@@ -43,6 +50,7 @@ impl Registry {
         Ok(Self {
             client: Client::new(config)?,
             cache: Mutex::default(),
+            latest: Latest::default(),
             unusable_log: Throttle::default(),
         })
     }
@@ -70,6 +78,17 @@ impl Registry {
             }
         }
         Ok(())
+    }
+
+    /// The framed bytes for JSON under a subject's latest schema, and for Protobuf a message of it.
+    pub async fn encode(
+        &self,
+        subject_and_message: (&str, Option<&str>),
+        json: &str,
+    ) -> Result<Vec<u8>, NotEncoded> {
+        self.latest
+            .encode(&self.client, subject_and_message, json)
+            .await
     }
 
     pub fn reader(&self, topic: Arc<str>) -> TopicReader<'_> {

@@ -8,7 +8,8 @@ use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::delivery::body::shape::RefusedReceipt;
-use crate::engine::NotStored;
+use crate::delivery::produce::BadRecord;
+use crate::engine::{NotStored, NotWritten};
 use crate::hub::Stopping;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, ToSchema)]
@@ -30,10 +31,12 @@ pub enum Code {
     NotHeld,
     OutOfRange,
     BodyTooLarge,
+    OutputRefused,
     Stopping,
     CommitFailed,
     DeadLetterFailed,
     BrokerUnavailable,
+    RegistryUnavailable,
     QueueFull,
     Overloaded,
 }
@@ -55,10 +58,12 @@ impl Code {
             | Self::NotHeld
             | Self::OutOfRange => StatusCode::CONFLICT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            Self::OutputRefused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::Stopping
             | Self::CommitFailed
             | Self::DeadLetterFailed
             | Self::BrokerUnavailable
+            | Self::RegistryUnavailable
             | Self::QueueFull
             | Self::Overloaded => StatusCode::SERVICE_UNAVAILABLE,
         }
@@ -134,6 +139,35 @@ impl From<NotStored> for ApiError {
                 ),
             ),
         }
+    }
+}
+
+impl From<BadRecord> for ApiError {
+    fn from(bad: BadRecord) -> Self {
+        match bad {
+            BadRecord::Invalid(cause) => Self::new(Code::BadRequest, cause),
+            BadRecord::TopicNotAllowed(cause) => Self::new(Code::TopicNotAllowed, cause),
+            BadRecord::RegistryDown(cause) => Self::new(Code::RegistryUnavailable, cause),
+        }
+    }
+}
+
+impl From<NotWritten> for ApiError {
+    fn from(why: NotWritten) -> Self {
+        let (code, cause) = match &why {
+            NotWritten::Refused(cause) => (Code::OutputRefused, &**cause),
+            NotWritten::Failed(cause) => (Code::BrokerUnavailable, &**cause),
+            NotWritten::OutOfOrder => (Code::Refused, "an earlier record of a lane went back"),
+            NotWritten::OwnershipEnded => (
+                Code::Refused,
+                "a partition moved before the outputs were written",
+            ),
+            NotWritten::Unknown => {
+                let cause = "it is not known whether the outputs will be written; their records come again only if they are not";
+                return Self::new(Code::CommitFailed, cause);
+            }
+        };
+        Self::new(code, format!("{cause}; the ack's records come again"))
     }
 }
 

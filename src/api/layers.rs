@@ -9,18 +9,16 @@ use axum::http::header;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use http_body_util::BodyExt;
-use hyper::body::Body as _;
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 use tower_http::validate_request::{ValidateRequest, ValidateRequestHeaderLayer};
 
 use super::body::bad_request;
 use super::error::{ApiError, Code};
-use crate::delivery::{Budget, Share};
+use crate::delivery::{BODY_BYTES_MAX, Budget, Unread};
 use crate::metrics::Metrics;
 use crate::plumbing::secret::SecretFile;
 
-const BODY_BYTES_MAX: usize = 8 << 20;
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub async fn count(State(metrics): State<Arc<Metrics>>, request: Request, next: Next) -> Response {
@@ -86,44 +84,33 @@ pub async fn read_body(
     next: Next,
 ) -> Response {
     let (head, mut body) = request.into_parts();
-    let mut share = budget.share();
-    let read = tokio::time::timeout(ARRIVAL_TIMEOUT, read(&mut body, &mut share)).await;
+    let read = tokio::time::timeout(ARRIVAL_TIMEOUT, budget.read(&mut body, BODY_BYTES_MAX)).await;
     let too_slow = "the body did not arrive within 30 s; check its Content-Length";
     match read {
-        Ok(Ok(whole)) => {
-            next.run(Request::from_parts(head, share.attach(whole, ()).into()))
-                .await
-        }
+        Ok(Ok(whole)) => next.run(Request::from_parts(head, whole.into())).await,
         Ok(Err(error)) => {
             // Most clients write the whole body before they read, and would see a reset instead of
             // the reply if the connection closed now. So the rest is thrown away as it comes.
             let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
             tokio::spawn(tokio::time::timeout(ARRIVAL_TIMEOUT, discard));
-            error.into_response()
+            ApiError::from(error).into_response()
         }
         Err(_) => ApiError::new(Code::BodyTimeout, too_slow).into_response(),
     }
 }
 
-async fn read(body: &mut Body, share: &mut Share) -> Result<Vec<u8>, ApiError> {
-    let mut admit = |bytes| match bytes <= BODY_BYTES_MAX {
-        true if share.try_grow_to(bytes) => Ok(bytes),
-        true => Err(ApiError::new(
-            Code::Overloaded,
-            "too many large requests and unread replies at once; nothing has changed, so try again shortly",
-        )),
-        false => Err(ApiError::new(
-            Code::BodyTooLarge,
-            "the body is larger than 8 MiB; split it over several calls",
-        )),
-    };
-    let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
-    let mut whole = Vec::with_capacity(admit(announced)?);
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|_| bad_request("the body was cut short; send it again"))?;
-        let data = frame.into_data().unwrap_or_default();
-        admit(whole.len() + data.len())?;
-        whole.extend_from_slice(&data);
+impl From<Unread> for ApiError {
+    fn from(unread: Unread) -> Self {
+        match unread {
+            Unread::Overloaded => Self::new(
+                Code::Overloaded,
+                "too many large requests and unread replies at once; nothing has changed, so try again shortly",
+            ),
+            Unread::TooLarge => Self::new(
+                Code::BodyTooLarge,
+                "the body is larger than 8 MiB; split it over several calls",
+            ),
+            Unread::CutShort => bad_request("the body was cut short; send it again"),
+        }
     }
-    Ok(whole)
 }

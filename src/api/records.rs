@@ -2,20 +2,22 @@
 
 use std::time::{Duration, Instant};
 
-use axum::extract::State;
+use axum::extract::{Request, State};
 use axum::http::{HeaderValue, header};
 use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::body::{Body, Bounded, Caller, Receipts, bad_request};
+use super::body::{self, Body, Caller, Receipts, bad_request};
 use super::error::{ApiError, Code};
 use super::{Api, HangUp, Shared};
 use crate::config::{Config, DELAY_MAX, RECORDS_MAX};
 use crate::delivery::body::shape::{Batch, RefusedReceipt, describe};
+use crate::delivery::produce::NewRecord;
 use crate::delivery::{AckError, DEFAULT_MAX_BYTES, reason_from};
-use crate::engine::{Answer, RouteId, Want};
+use crate::engine::{Answer, NotTaken, RouteId, Want};
+use crate::plumbing::Bounded;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(20);
 
@@ -48,11 +50,15 @@ pub struct ReceiveRequest {
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct AckRequest {
+pub struct AckRequest<'a> {
     #[schema(schema_with = Receipts::required)]
     receipts: Receipts,
     /// Reply only once the broker has stored every one.
     wait_for_commit: Option<bool>,
+    /// Records to write, only if every receipt is taken.
+    #[serde(borrow)]
+    #[schema(max_items = 100_000)]
+    produce: Option<Vec<NewRecord<'a>>>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -90,6 +96,16 @@ pub struct ExtendRequest {
 pub struct Answered {
     /// Empty when every receipt was taken.
     refused: Vec<RefusedReceipt>,
+    /// Present when an ack had `produce`: one for each, in its order.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    produced: Option<Vec<Place>>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Place {
+    partition: i32,
+    offset: i64,
 }
 
 /// Lend a batch
@@ -155,30 +171,87 @@ pub async fn receive(
 }
 
 /// Mark records as done
+///
+/// With `produce`, either every receipt is taken or none is, and the reply waits until those records
+/// are written: under `commit.transactional`, exactly once.
 #[utoipa::path(post, path = "/v1/ack", tag = "records", request_body = AckRequest, responses(
     (status = 200, description = "Taken, except those in `refused`. With `wait_for_commit`, stored.", body = Answered),
-    (status = 409, description = "With `wait_for_commit`: a receipt was refused.", body = ApiError),
-    (status = 503, description = "With `wait_for_commit`: the commit failed or took over 10 s.", body = ApiError),
+    (status = 409, description = "With `wait_for_commit` or `produce`: a receipt was refused.", body = ApiError),
+    (status = 422, description = "The broker will never take one of `produce`. The receipts' records come again.", body = ApiError),
+    (status = 503, description = "With `wait_for_commit` or `produce`: the broker failed or was slow, or too many outputs wait.", body = ApiError),
 ))]
 pub async fn ack(
     State(api): Shared,
-    Body(request): Body<AckRequest>,
+    Caller(trace): Caller,
+    request: Request,
 ) -> Result<Json<Answered>, ApiError> {
-    if request.wait_for_commit != Some(true) {
-        return Ok(Json(answer(&api, &request.receipts, &Answer::Ack)));
-    }
-    let stored = api.lender.ack_and_commit(&request.receipts.0).await;
-    stored.map_err(|error| match error {
-        AckError::Refused(refused) => {
-            let message =
-                "the receipts in `refused` were not taken, and their records may come again";
-            ApiError::new(Code::Refused, message).with_refused(Some(describe(refused)))
+    let body = body::whole(request).await;
+    let AckRequest {
+        receipts,
+        wait_for_commit,
+        produce,
+    } = body::parse(&body)?;
+    let must_commit = wait_for_commit == Some(true);
+    let outputs = match produce.as_deref() {
+        None | Some([]) if !must_commit => {
+            let produced = produce.map(|_| Vec::new());
+            return Ok(Json(Answered {
+                produced,
+                ..answer(&api, &receipts, &Answer::Ack)
+            }));
         }
-        AckError::NotStored(cause) => cause.into(),
-    })?;
+        None | Some([]) => None,
+        Some(_) if receipts.0.is_empty() => {
+            return Err(bad_request(
+                "receipts: is empty; write records that ack nothing with /v1/produce",
+            ));
+        }
+        Some(records) => Some(api.lender.pack("produce", records, trace).await?),
+    };
+    let mut produced = produce.map(|_| Vec::new());
+    drop(body);
+    let is_committed = outputs.is_some() && api.config.commit.transactional;
+    if let Some(outputs) = outputs {
+        let places = api
+            .lender
+            .ack_with_outputs(&receipts.0, outputs)
+            .await?
+            .into_iter();
+        produced = Some(
+            places
+                .map(|(partition, offset)| Place { partition, offset })
+                .collect(),
+        );
+    }
+    if must_commit && !is_committed {
+        api.lender.ack_and_commit(&receipts.0).await?;
+    }
     Ok(Json(Answered {
         refused: Vec::new(),
+        produced,
     }))
+}
+
+impl From<AckError> for ApiError {
+    fn from(error: AckError) -> Self {
+        match error {
+            AckError::Refused(refused) => {
+                let message =
+                    "the receipts in `refused` were not taken, and their records may come again";
+                Self::new(Code::Refused, message).with_refused(Some(describe(refused)))
+            }
+            AckError::NotTaken(NotTaken::Refused(refused)) => {
+                let message = "the receipts in `refused` cannot be taken, so none was, and this call wrote nothing";
+                Self::new(Code::Refused, message).with_refused(Some(describe(refused)))
+            }
+            AckError::NotTaken(NotTaken::Full) => Self::new(
+                Code::QueueFull,
+                "16 MiB of outputs wait for the broker; nothing has changed, so try again shortly",
+            ),
+            AckError::NotStored(cause) => cause.into(),
+            AckError::NotWritten(cause) => cause.into(),
+        }
+    }
 }
 
 /// Have records delivered again later
@@ -228,6 +301,7 @@ pub async fn extend(State(api): Shared, Body(request): Body<ExtendRequest>) -> J
     let refused = api.lender.extend(&request.receipts.0, lease);
     Json(Answered {
         refused: describe(refused),
+        produced: None,
     })
 }
 
@@ -256,5 +330,6 @@ fn answer(api: &Api, receipts: &Receipts, answer: &Answer) -> Answered {
     let refused = api.lender.answer(&receipts.0, answer);
     Answered {
         refused: describe(refused),
+        produced: None,
     }
 }

@@ -3,10 +3,10 @@
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use super::body::Bounded;
+pub use crate::delivery::produce::PartitionNumber;
+use crate::plumbing::Bounded;
 use crate::record::PartitionId;
 
-pub type PartitionNumber = Bounded<0, { i32::MAX as i64 }>;
 pub type Offset = Bounded<0, { i64::MAX }>;
 
 #[derive(Serialize, ToSchema)]

@@ -179,6 +179,9 @@ fn explain(route: &Route, id: &PartitionId, limit: &Limit) -> LimitedBy {
         Limit::DeadLetterFailing(error)
         | Limit::SchemaRegistry(error)
         | Limit::OverflowFailing(error) => error,
+        Limit::TransactionFailing(error) => {
+            &format!("transactions fail, and acks with outputs wait for one to pass: {error}")
+        }
         Limit::AppDown(reason) => &format!(
             "the app takes no pushes ({reason}); mend it, or {}",
             route.key("push.url")

@@ -27,6 +27,8 @@ pub fn run(mut source: Source) -> anyhow::Result<()> {
     // Nothing outlives the demo, so a batch taken with curl and never acked need not delay Ctrl-C.
     source.set_default("member.drain_timeout", "0s");
     let mut config = source.read(kafka::check_property)?;
+    // The embedded broker keeps no commit that is made in a transaction. The app's calls are the same.
+    config.commit.transactional = false;
     for listen in [&mut config.api.listen, &mut config.admin.listen] {
         if let Listen::Tcp(address) = listen
             && !address.ip().is_loopback()

@@ -182,18 +182,7 @@ fn check_formats(config: &Config, route: &Route, mistakes: &mut Mistakes) {
     for field in [Field::Key, Field::Value] {
         let (name, format) = (field.name(), route.delivery.format(field));
         let key = route.key(&format!("delivery.{name}_format"));
-        if format == Format::Schema {
-            mistakes.require(
-                cfg!(feature = "schema"),
-                &key,
-                "needs a build with the `schema` feature",
-            );
-            mistakes.require(
-                config.schema_registry.url.is_some(),
-                &key,
-                "needs schema_registry.url as well",
-            );
-        }
+        super::rules::check_format(config, &key, Some(format), mistakes);
         let is_object = (route.delivery.filter.as_ref()).is_some_and(|it| it.selects_from(field));
         mistakes.require(
             !is_object || matches!(format, Format::Json | Format::Schema),

@@ -1,6 +1,6 @@
 //! Rules that span several settings.
 
-use super::{Config, Listen, Mistakes, Protocol, Source, keys};
+use super::{Config, Format, Listen, Mistakes, Protocol, Source, keys};
 
 pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
     let is_set = |key: &str| source.values.contains_key(key);
@@ -50,6 +50,18 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         "is false, but certificate files are set; remove one or the other",
     );
     check_sasl(config, is_set, mistakes);
+    check_format(
+        config,
+        "produce.key_format",
+        config.produce.key_format,
+        mistakes,
+    );
+    check_format(
+        config,
+        "produce.value_format",
+        config.produce.value_format,
+        mistakes,
+    );
     mistakes.require(
         !(config.commit.overflow_topic.as_ref()).is_some_and(|topic| kafka.topics.matches(topic)),
         "commit.overflow_topic",
@@ -67,6 +79,26 @@ pub(super) fn check(source: &Source, config: &Config, mistakes: &mut Mistakes) {
         "admin.listen",
         "is the same as api.listen; choose another port",
     );
+}
+
+pub(super) fn check_format(
+    config: &Config,
+    key: &str,
+    format: Option<Format>,
+    mistakes: &mut Mistakes,
+) {
+    if format == Some(Format::Schema) {
+        mistakes.require(
+            cfg!(feature = "schema"),
+            key,
+            "needs a build with the `schema` feature",
+        );
+        mistakes.require(
+            config.schema_registry.url.is_some(),
+            key,
+            "needs schema_registry.url as well",
+        );
+    }
 }
 
 /// Settings that mean nothing without another.

@@ -249,6 +249,15 @@ pub struct Commit {
     /// waiting records in a partition. Many groups may share it.
     #[serde(deserialize_with = "topic")]
     pub overflow_topic: Option<String>,
+    /// `true` commits progress, outputs and dead letters together, in Kafka
+    /// [transactions](transactions.md).
+    #[schemars(extend("default" = false))]
+    pub transactional: bool,
+    /// A transaction that takes longer is aborted. Readers wait this long for a dead pod's, and up
+    /// to 10 s more.
+    #[serde(deserialize_with = "session_timeout")]
+    #[schemars(with = "String", extend("default" = "5s"))]
+    pub transaction_timeout: Duration,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -319,6 +328,11 @@ pub struct Produce {
     #[serde(deserialize_with = "topics")]
     #[schemars(with = "Vec<String>")]
     pub topics: Subscription,
+    /// `text`, `json`, `base64` or `schema`. By default it is `delivery.key_format`, except that
+    /// `schema` must be asked for here.
+    pub key_format: Option<Format>,
+    /// The same for values.
+    pub value_format: Option<Format>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

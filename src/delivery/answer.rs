@@ -4,22 +4,27 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Lender;
+use super::spans::Span;
 use crate::config::Route;
-use crate::engine::{Answer, NotStored, Reason, Receipt, Refused, SkipError};
+use crate::engine::{Answer, NotStored, NotTaken, NotWritten, Reason, Receipt, Refused, SkipError};
 use crate::hub::CommitWatch;
 use crate::kafka::{Operator, OperatorError};
-use crate::record::PartitionId;
+use crate::record::{Outgoing, PartitionId, Place};
 
 /// How long a call waits for its commit.
 pub const COMMIT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The producer gives up on a write a little sooner.
 const DEAD_LETTER_TIMEOUT: Duration = Duration::from_secs(16);
+/// The same, and short of the default lease and most clients' patience.
+const OUTPUTS_TIMEOUT: Duration = Duration::from_secs(20);
 /// A reason is kept with its record, shown in status and written into a header.
 const REASON_BYTES_MAX: usize = 512;
 
 pub enum AckError {
     Refused(Refused),
     NotStored(NotStored),
+    NotTaken(NotTaken),
+    NotWritten(NotWritten),
 }
 
 pub enum SkipFailure {
@@ -59,6 +64,36 @@ impl Lender {
         let watch = (self.hub).with(|engine, now| engine.handle_ack_and_watch(now, receipts));
         let watch = CommitWatch::new(&self.hub, watch.map_err(AckError::Refused)?);
         (watch.stored_within(COMMIT_TIMEOUT).await).map_err(AckError::NotStored)
+    }
+
+    /// Returns once the outputs are written and, under `commit.transactional`, committed.
+    pub async fn ack_with_outputs(
+        &self,
+        receipts: &[Receipt],
+        (outputs, span): (Vec<Outgoing>, Span),
+    ) -> Result<Vec<Place>, AckError> {
+        let id =
+            (self.hub).with(|engine, now| engine.handle_ack_with_outputs(now, receipts, outputs));
+        let outcome = self.hub.outcome(id.map_err(AckError::NotTaken)?);
+        let outcome = tokio::time::timeout(OUTPUTS_TIMEOUT, outcome).await;
+        let outcome = outcome.unwrap_or(Err(NotWritten::Unknown));
+        match &outcome {
+            Ok(places) => self
+                .metrics
+                .records_produced_total
+                .inc_by(places.len() as u64),
+            Err(NotWritten::Refused(cause) | NotWritten::Failed(cause)) => {
+                span.fail(cause);
+                if self.log.allows_about("outputs") {
+                    tracing::warn!(
+                        cause = &**cause,
+                        "outputs are not written, so their records come again"
+                    );
+                }
+            }
+            Err(_) => span.fail("the outputs are not confirmed"),
+        }
+        outcome.map_err(AckError::NotWritten)
     }
 
     /// Without `lease`, each is extended by its route's.

@@ -11,6 +11,7 @@ use base64::Engine as _;
 use serde_json::value::RawValue;
 
 pub(super) use self::fields::Fields;
+use super::produce::BadRecord;
 use crate::config::{Config, Format};
 use crate::engine::{Batch, Reason, SchemasOf};
 use crate::json;
@@ -41,10 +42,20 @@ pub struct Codec {
 impl Codec {
     pub fn for_each_route(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<Vec<Self>> {
         #[cfg(feature = "schema")]
-        let registry = (config.routes.iter())
-            .any(|it| [it.delivery.key_format, it.delivery.value_format].contains(&Format::Schema))
-            .then(|| crate::schema::Registry::new(&config.schema_registry).map(Arc::new))
-            .transpose()?;
+        let registry = (config
+            .routes
+            .iter()
+            .flat_map(|it| [it.delivery.key_format, it.delivery.value_format]))
+        .chain(
+            config
+                .produce
+                .key_format
+                .into_iter()
+                .chain(config.produce.value_format),
+        )
+        .any(|format| format == Format::Schema)
+        .then(|| crate::schema::Registry::new(&config.schema_registry).map(Arc::new))
+        .transpose()?;
         let codecs = config.routes.iter().map(|route| Self {
             key_format: route.delivery.key_format,
             value_format: route.delivery.value_format,
@@ -101,6 +112,34 @@ impl Codec {
             return Err(cause.to_string().into());
         }
         Ok(())
+    }
+
+    #[cfg_attr(not(feature = "schema"), expect(unused_variables))]
+    pub async fn encode_with_schema(
+        &self,
+        field: Field,
+        (subject, message): (&str, Option<&str>),
+        json: &str,
+    ) -> Result<Vec<u8>, BadRecord> {
+        #[cfg(feature = "schema")]
+        if let Some(registry) = &self.registry {
+            use crate::schema::NotEncoded;
+            let (name, shown) = (field.name(), &subject[..subject.floor_char_boundary(256)]);
+            return registry
+                .encode((subject, message), json)
+                .await
+                .map_err(|error| match error {
+                    NotEncoded::Misfit(misfit) => BadRecord::Invalid(format!("{name}{misfit}")),
+                    NotEncoded::Unusable(cause) => BadRecord::Invalid(format!(
+                        "{name}: cannot use the subject {shown:?}: {cause}"
+                    )),
+                    NotEncoded::Outage(cause) => {
+                        self.metrics.schema_registry_failures_total.inc();
+                        BadRecord::RegistryDown(cause.to_string())
+                    }
+                });
+        }
+        unreachable!("the config has been checked")
     }
 
     #[cfg_attr(not(feature = "schema"), expect(unused_variables))]
@@ -225,7 +264,7 @@ pub fn decode_field(
         }
         Format::Json => Ok(field.get().as_bytes().into()),
         Format::Schema => Err(
-            "cannot be written in the schema format; send the framed bytes as base64, with its encoding set",
+            "is encoded with a schema only if produce.value_format or produce.key_format is \"schema\"; set that, or send the framed bytes as base64 with their encoding set",
         ),
         _ => text()
             .map(|text| text.into_bytes().into())

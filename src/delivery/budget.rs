@@ -4,9 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::body::Body;
 use tokio::sync::Notify;
 use tokio::sync::futures::Notified;
 
+pub const BODY_BYTES_MAX: usize = 8 << 20;
 const LIMIT_MIN: usize = 32 << 20;
 /// A body this small is not counted, so that an ack or a receive always gets through.
 const UNCOUNTED_BYTES: usize = 64 << 10;
@@ -15,6 +18,12 @@ pub struct Budget {
     limit: usize,
     used: AtomicUsize,
     freed: Notify,
+}
+
+pub enum Unread {
+    TooLarge,
+    Overloaded,
+    CutShort,
 }
 
 /// One body's part of the budget, given back when it is dropped.
@@ -38,6 +47,31 @@ impl Budget {
         Share { budget, bytes: 0 }
     }
 
+    /// Reads a whole body of at most `most` bytes. It counts for as long as it is kept.
+    pub async fn read(
+        self: &Arc<Self>,
+        body: &mut (impl Body<Data = Bytes> + Unpin),
+        most: usize,
+    ) -> Result<Bytes, Unread> {
+        let mut share = self.share();
+        let mut admit = |bytes| match bytes <= most {
+            true if share.try_grow_to(bytes) => Ok(bytes),
+            true => Err(Unread::Overloaded),
+            false => Err(Unread::TooLarge),
+        };
+        let announced = body.size_hint().lower().try_into().unwrap_or(usize::MAX);
+        let mut whole = Vec::with_capacity(admit(announced)?);
+        while let Some(frame) = body.frame().await {
+            let data = frame
+                .map_err(|_| Unread::CutShort)?
+                .into_data()
+                .unwrap_or_default();
+            admit(whole.len() + data.len())?;
+            whole.extend_from_slice(&data);
+        }
+        Ok(share.attach(whole, ()))
+    }
+
     pub(super) fn has_room(&self) -> bool {
         self.used.load(Relaxed) < self.limit
     }
@@ -49,7 +83,7 @@ impl Budget {
 
 impl Share {
     /// Makes it `bytes` in all, unless the budget has no room for that.
-    pub fn try_grow_to(&mut self, bytes: usize) -> bool {
+    fn try_grow_to(&mut self, bytes: usize) -> bool {
         let Budget { limit, used, .. } = &*self.budget;
         let fits = bytes <= UNCOUNTED_BYTES || used.load(Relaxed) - self.bytes + bytes <= *limit;
         if fits {

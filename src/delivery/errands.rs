@@ -1,4 +1,4 @@
-//! Carries out what the engine asks for and cannot do: dead letters, snapshots and schemas.
+//! Carries out what the engine asks for and cannot do: outputs, dead letters, snapshots and schemas.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,16 +8,29 @@ use tokio::sync::Semaphore;
 use super::Lender;
 use crate::engine::RouteId;
 use crate::hub::Hub;
-use crate::kafka::{DeadLetters, Snapshots};
+use crate::kafka::{DeadLetters, Producer, Snapshots};
 
 /// The rest wait in the engine, where they take no more room.
 const WRITES_AT_ONCE: usize = 256;
 const SCHEMA_FETCHES_AT_ONCE: usize = 8;
 /// All routes' codecs share one registry.
-const ANY_ROUTE: RouteId = RouteId(0);
+pub(super) const ANY_ROUTE: RouteId = RouteId(0);
 
-pub fn spawn(hub: &Arc<Hub>, letters: DeadLetters, snapshots: Snapshots, lender: Arc<Lender>) {
+pub fn spawn(
+    hub: &Arc<Hub>,
+    producer: Arc<Producer>,
+    letters: DeadLetters,
+    snapshots: Snapshots,
+    lender: Arc<Lender>,
+) {
     let (letters, snapshots) = (Arc::new(letters), Arc::new(snapshots));
+    run(hub, Hub::next_outputs, move |hub, (id, outputs)| {
+        let producer = producer.clone();
+        async move {
+            let written = producer.write(&outputs).await;
+            hub.with(|engine, now| engine.handle_outputs(now, id, written));
+        }
+    });
     run(hub, Hub::next_letter, move |hub, letter| {
         let letters = letters.clone();
         async move {

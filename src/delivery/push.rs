@@ -7,6 +7,7 @@ mod dapr;
 mod envelope;
 mod reply;
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -23,11 +24,12 @@ use self::envelope::Envelope;
 use self::reply::Answers;
 use super::spans::Span;
 use super::trace::TraceContext;
-use super::{DEFAULT_MAX_BYTES, Encoded, Lender};
+use super::{AckError, DEFAULT_MAX_BYTES, Encoded, Lender};
 use crate::config::{Concurrency, PushAck, PushFormat, Route};
-use crate::engine::{Answer, Batch, Decline, DeclineKind, Receipt, RouteId, Want};
+use crate::engine::{Answer, Batch, Decline, DeclineKind, NotTaken, Receipt, RouteId, Want};
 use crate::plumbing::lock;
 use crate::plumbing::secret::SecretFile;
+use crate::record::Outgoing;
 
 const RECEIVE_WAIT: Duration = Duration::from_secs(3600);
 
@@ -43,11 +45,12 @@ pub struct Push {
 }
 
 /// What is remembered of a batch while the app has it.
-#[derive(Clone, Copy)]
 struct Sent {
     receipt: Receipt,
     records: usize,
     is_retry: bool,
+    /// That of the request, which goes on into its outputs.
+    trace: TraceContext,
 }
 
 impl Push {
@@ -122,15 +125,18 @@ impl Push {
 
     /// The body is made here, so that it counts against the budget before the next batch is lent.
     fn begin(self: &Arc<Self>, batch: Batch) {
+        let (receipt, records) = (batch.receipt, batch.records.len());
+        let is_retry = batch.records.iter().any(|lent| lent.attempt > 1);
+        let (request, span, trace) = self.request(batch);
         let sent = Sent {
-            receipt: batch.receipt,
-            records: batch.records.len(),
-            is_retry: batch.records.iter().any(|lent| lent.attempt > 1),
+            receipt,
+            records,
+            is_retry,
+            trace,
         };
-        let (request, span) = self.request(batch);
         let (push, slot) = (self.clone(), lock(&self.slots).take(Instant::now()));
         tokio::spawn(async move {
-            let outcome = push.deliver(request, sent, &span).await;
+            let outcome = push.deliver(request, &sent, &span).await;
             let mut slots = lock(&push.slots);
             slots.give_back(Instant::now(), slot, outcome);
             push.gauge.set(slots.limit() as f64);
@@ -138,7 +144,7 @@ impl Push {
         });
     }
 
-    fn request(&self, batch: Batch) -> (Request<Encoded>, Span) {
+    fn request(&self, batch: Batch) -> (Request<Encoded>, Span, TraceContext) {
         let (lender, config) = (&self.lender, self.config());
         let record_trace = match &batch.records[..] {
             [only] => TraceContext::of_record(&only.record.parts()),
@@ -174,10 +180,10 @@ impl Push {
         let mut request = Request::new(body);
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, self.url.clone());
         *request.headers_mut() = headers;
-        (request, span)
+        (request, span, trace)
     }
 
-    async fn deliver(&self, request: Request<Encoded>, sent: Sent, span: &Span) -> Outcome {
+    async fn deliver(&self, request: Request<Encoded>, sent: &Sent, span: &Span) -> Outcome {
         let deadline = Instant::now() + self.config().delivery.lease;
         let post = self.client.post(request, sent.is_retry);
         let failure = match tokio::time::timeout_at(deadline.into(), post).await {
@@ -202,19 +208,22 @@ impl Push {
     async fn follow_success(
         &self,
         reply: Response<Incoming>,
-        sent: Sent,
+        sent: &Sent,
         (deadline, span): (Instant, &Span),
     ) -> Outcome {
         let (hub, push) = (&self.lender.hub, &self.config().push);
         hub.with(|engine, now| engine.handle_push_taken(now, self.route, sent.receipt));
         if push.ack == PushAck::Body || push.format == PushFormat::Dapr {
             let read = tokio::time::timeout_at(deadline.into(), self.answers_in(reply, sent));
-            let Ok(answers): Result<Answers, _> = read.await else {
+            let Ok((answers, outputs)) = read.await else {
                 return self.give_up(sent, span).await;
             };
             answers
                 .iter()
                 .for_each(|(receipt, it)| self.answer(*receipt, it, span));
+            if let Some(outputs) = outputs {
+                self.ack_the_rest(sent, &answers, outputs, span).await;
+            }
             return Outcome::Taken;
         }
         if push.ack == PushAck::Response {
@@ -231,8 +240,43 @@ impl Push {
         Outcome::Taken
     }
 
+    /// The app cannot be told of a refusal, so its records come again at no cost to them.
+    async fn ack_the_rest(
+        &self,
+        sent: &Sent,
+        answers: &Answers,
+        outputs: (Vec<Outgoing>, Span),
+        span: &Span,
+    ) {
+        let answered = HashSet::<_>::from_iter(answers.iter().map(|&(receipt, _)| receipt));
+        let all = (0..sent.records as u32).map(|index| sent.receipt.for_record(index));
+        let rest = Vec::from_iter(all.filter(|it| !answered.contains(it)));
+        if rest.is_empty() || answered.contains(&sent.receipt) {
+            return;
+        }
+        if let Err(AckError::NotTaken(why)) = self.lender.ack_with_outputs(&rest, outputs).await {
+            let reason = Some(match why {
+                NotTaken::Full => "too many outputs wait for the broker".into(),
+                NotTaken::Refused(refused) => format!(
+                    "the reply's outputs were not written, since a receipt is {}",
+                    refused[0].1.name()
+                )
+                .into(),
+            });
+            self.answer(
+                sent.receipt,
+                &Answer::Nack {
+                    delay: None,
+                    reason,
+                    unavailable: true,
+                },
+                span,
+            );
+        }
+    }
+
     /// With no reply in time, the lease expires by itself, unless the app has extended it.
-    async fn give_up(&self, sent: Sent, span: &Span) -> Outcome {
+    async fn give_up(&self, sent: &Sent, span: &Span) -> Outcome {
         span.fail("no reply within the lease");
         self.lender.hub.lease_ended(sent.receipt).await;
         if sent.is_retry {

@@ -47,6 +47,7 @@ pub fn open(config: &Config, metrics: &Arc<Metrics>) -> anyhow::Result<(Vec<Rout
         buffer_bytes: config.delivery.buffer_bytes,
         commit_interval: config.commit.interval,
         has_overflow_topic: config.commit.overflow_topic.is_some(),
+        is_transactional: config.commit.transactional,
         // Seeded by the operating system: every pod has the same pid, and may have the same clock.
         seed: RandomState::new().hash_one(()),
     };

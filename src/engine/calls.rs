@@ -8,23 +8,26 @@ mod ownership;
 mod read;
 mod snapshot;
 mod suspect;
+mod transaction;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use self::answer::Answer;
-pub use self::dead_letter::{Letter, SkipError};
+pub use self::dead_letter::SkipError;
 pub use self::read::{Read, Reset, Stream};
 pub use self::snapshot::{Limit, PartitionSnapshot, Retention, Snapshot, TopicCounts};
 use self::suspect::Suspect;
 use super::commits::{Commits, Watches};
 use super::flow::{Demand, FirstReads, Passes};
 use super::ids::{PartitionIndex, RouteId, RouteSet, Ticket};
+use super::outputs::Outputs;
 use super::partition::{Partition, Partitions, Rules};
 use super::policy::{Pace, Policy, Schemas};
 use super::schedule::{Gate, Leases, Pauses, Refusal, Shortage};
 use super::settings::{Clock, Settings};
+use super::transaction::Transaction;
 
 /// How often memory is given back, and the keys of the oldest parked lanes are looked up.
 const TIDY_PERIOD: Duration = Duration::from_secs(2);
@@ -34,16 +37,18 @@ const TIDY_PERIOD: Duration = Duration::from_secs(2);
 pub struct Wakeups {
     /// [`Engine::lend`] may now give a batch of these routes.
     pub receivers: RouteSet,
-    /// A lease or an outage of the app has ended, or a commit watch has its outcome.
+    /// A lease or an outage of the app has ended, or a commit watch or an ack has its outcome.
     pub watchers: bool,
     /// [`Engine::poll_flow`] has news for the first reader.
     pub reader: bool,
     /// The same for the second.
     pub rereader: bool,
-    /// [`Engine::poll_commit`] or a drain has news.
+    /// [`Engine::poll_commit`], [`Engine::poll_transaction`] or a drain has news.
     pub member: bool,
     /// [`Engine::poll_letter`] has a record.
     pub letters: bool,
+    /// [`Engine::poll_outputs`] has work.
+    pub outputs: bool,
     /// [`Engine::poll_overflow`] has a snapshot.
     pub overflow: bool,
     /// [`Engine::poll_schema`] has an id.
@@ -57,10 +62,10 @@ pub struct Wakeups {
 ///
 /// - The member's side: `handle_assigned`, then `poll_commit` and `handle_commit`. To give a
 ///   partition up: `drain`, wait for `is_drained` and `is_committed`, then `handle_ended`. For a
-///   loss, `handle_ended` alone.
+///   loss, `handle_ended` alone. Before a commit: `poll_doom`, then `poll_transaction`.
 /// - Each reader's side: `poll_flow` and `reads`, then `handle_records` and whatever else it finds.
 /// - The app's side: `lend`, then `handle_answer` or `handle_extend`.
-/// - Errands: `poll_letter`, `poll_overflow` and `poll_schema`, each followed by its `handle_*`.
+/// - Errands: `poll_letter`, `poll_outputs`, `poll_overflow` and `poll_schema`, each followed by its `handle_*`.
 /// - Time: call `handle_timeout` at `poll_timeout`.
 pub struct Engine {
     settings: Settings,
@@ -76,6 +81,8 @@ pub struct Engine {
     first_reads: FirstReads,
     passes: Passes,
     letters: VecDeque<Ticket>,
+    outputs: Outputs,
+    transaction: Transaction,
     topics: Vec<Topic>,
     refused: [u64; Refusal::ALL.len()],
     tidy_at: Instant,
@@ -133,6 +140,8 @@ impl Engine {
             first_reads: FirstReads::new(now),
             passes: Passes::new(now),
             letters: VecDeque::new(),
+            outputs: Outputs::default(),
+            transaction: Transaction::default(),
             topics: Vec::new(),
             refused: Default::default(),
             tidy_at: now,
@@ -190,7 +199,11 @@ impl Engine {
             partition.checkpoint.touch(now);
         }
         self.topics[partition.topic].counts.filtered += news.filtered;
-        self.wakeups.letters |= !news.letters.is_empty();
+        match self.settings.is_transactional {
+            true => self.wakeups.member |= !news.letters.is_empty(),
+            false => self.wakeups.letters |= !news.letters.is_empty(),
+        }
+        self.wakeups.outputs |= self.outputs.has_doubtful();
         let ownership = partition.ownership;
         self.letters
             .extend(news.letters.into_iter().map(|(slot, offset)| Ticket {

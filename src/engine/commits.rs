@@ -46,8 +46,20 @@ pub enum CommitError {
     Topic(Reason),
     /// The commit met a rebalance. Its retry will pass, or the partitions will go.
     Rebalance(Reason),
+    /// The transaction may have committed, or may yet.
+    Unknown(Reason),
     Other(Reason),
 }
+
+/// What a transaction's commit must record of a partition: a draft this new, as far as `end`.
+pub(super) struct Need {
+    pub ownership: Ownership,
+    pub version: u64,
+    pub end: i64,
+}
+
+/// Who waits for the next commit.
+type Waiting<'a> = (&'a mut Watches, &'a [Need]);
 
 pub(super) struct Commits {
     interval: Duration,
@@ -72,6 +84,14 @@ struct InFlight {
     draft: Draft,
     owner: Owner,
     text: String,
+}
+
+impl InFlight {
+    fn meets(&self, need: &Need) -> bool {
+        self.ownership == need.ownership
+            && self.draft.version >= need.version
+            && self.draft.covered_end >= need.end
+    }
 }
 
 /// The failures since a commit last passed.
@@ -129,6 +149,19 @@ impl Commits {
         retries.find_map(|retry| retry.error.clone())
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.retry.failures > 0
+    }
+
+    pub fn is_backing_off(&self, now: Instant) -> bool {
+        now < self.retry.at
+    }
+
+    /// A transaction has failed before its commit.
+    pub fn note_failure(&mut self, now: Instant, reason: Reason) {
+        self.retry.back_off(now, reason);
+    }
+
     pub fn overflow_error(&self) -> Option<Reason> {
         self.overflow.error()
     }
@@ -160,10 +193,10 @@ impl Commits {
         now: Instant,
         partitions: &mut Partitions,
         rules: &Rules,
-        watches: &mut Watches,
+        (watches, needs): Waiting<'_>,
     ) -> Option<Vec<Commit>> {
         self.overflow.try_topic(now);
-        if !self.in_flight.is_empty() || now < self.retry.at {
+        if !self.in_flight.is_empty() || self.is_backing_off(now) {
             return None;
         }
         let has_work = |p: &Partition| {
@@ -174,18 +207,21 @@ impl Commits {
             now >= retry.at && (partitions.iter()).any(|p| p.id.topic == *topic && has_work(p))
         });
         if let Some(topic) = doubted.map(|(topic, _)| topic.clone())
-            && let Some(parts) = self.gather(now, Some(&topic), partitions, rules, watches)
+            && needs.is_empty()
+            && let Some(parts) = self.gather(now, Some(&topic), partitions, rules, (watches, needs))
         {
             return Some(parts);
         }
         let is_due = now >= self.sent_at + self.interval
             || self.retry.failures > 0
             || watches.is_any_waiting()
+            || !needs.is_empty()
             || partitions.iter().any(|p| {
                 let has_snapshot = p.checkpoint.written().is_some();
                 p.is_renewal_due(now, false) || has_snapshot || (p.is_awaited() && has_work(p))
             });
-        let parts = is_due.then(|| self.gather(now, None, partitions, rules, watches))??;
+        let parts =
+            is_due.then(|| self.gather(now, None, partitions, rules, (watches, needs)))??;
         self.sent_at = now;
         Some(parts)
     }
@@ -231,7 +267,7 @@ impl Commits {
                 return is_alone.then_some((owners, reason));
             }
             Err(CommitError::Rebalance(reason)) => self.retry.back_off(now, reason),
-            Err(CommitError::Other(reason)) => {
+            Err(CommitError::Other(reason) | CommitError::Unknown(reason)) => {
                 self.retry.back_off(now, reason.clone());
                 return Some((owners, reason));
             }
@@ -250,12 +286,16 @@ impl Commits {
         doubted: Option<&str>,
         partitions: &mut Partitions,
         rules: &Rules,
-        watches: &mut Watches,
+        (watches, needs): Waiting<'_>,
     ) -> Option<Vec<Commit>> {
+        for need in needs {
+            (partitions[need.ownership.index].checkpoint).drop_snapshot_before(need.version);
+        }
         let mut included = partitions.indexes();
+        let is_in_needs = |index| needs.iter().any(|it| it.ownership.index == index);
         included.retain(|&index| match (doubted, &partitions[index].id.topic) {
             (Some(doubted), topic) => **topic == *doubted,
-            (None, topic) => !self.doubted.contains_key(topic),
+            (None, topic) => !self.doubted.contains_key(topic) || is_in_needs(index),
         });
         let is_any_renewed = (included.iter()).any(|&it| partitions[it].is_renewal_due(now, false));
         let mut parts = Vec::new();
@@ -265,7 +305,10 @@ impl Commits {
             if !is_renewed && partition.checkpoint.uncommitted_since().is_none() {
                 continue;
             }
-            let Some((draft, text)) = self.prepare(now, partition, is_renewed, rules, watches)
+            let is_urgent =
+                partition.is_awaited() || watches.is_any_waiting() || is_in_needs(index);
+            let Some((draft, text)) =
+                self.prepare(now, partition, (is_renewed, is_urgent), rules, watches)
             else {
                 continue;
             };
@@ -288,6 +331,18 @@ impl Commits {
                 text,
             });
         }
+        if !needs
+            .iter()
+            .all(|need| self.in_flight.iter().any(|it| it.meets(need)))
+        {
+            for InFlight {
+                ownership, draft, ..
+            } in self.in_flight.drain(..)
+            {
+                partitions[ownership.index].checkpoint.note_failed(draft);
+            }
+            return None;
+        }
         if !self.knows_limit && !parts.first()?.metadata.is_empty() {
             metadata::pad(&mut parts[0].metadata, self.limit);
         }
@@ -304,11 +359,10 @@ impl Commits {
         &mut self,
         now: Instant,
         partition: &mut Partition,
-        is_renewed: bool,
+        (is_renewed, is_urgent): (bool, bool),
         rules: &Rules,
         watches: &mut Watches,
     ) -> Option<(Draft, String)> {
-        let is_urgent = partition.is_awaited() || watches.is_any_waiting();
         if partition.checkpoint.wants_draft(now, is_urgent) {
             let room = Room::in_metadata(self.limit);
             let (mut draft, progress) = partition.draft(now, rules, room, self.interval)?;

@@ -25,6 +25,10 @@ pub struct Ticket {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadId(pub(super) u32);
 
+/// The outputs of one ack, or one dead letter in a transaction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WriteId(pub(super) u64);
+
 /// A route's place in the settings.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct RouteId(pub usize);
@@ -69,7 +73,7 @@ pub trait Index: Copy {
 macro_rules! index {
     ($($name:ident),*) => {$(
         /// Counts from 1, so that an `Option` of it is no larger.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         pub struct $name(NonZeroU32);
 
         impl Index for $name {

@@ -18,6 +18,7 @@ pub struct Settings {
     pub buffer_bytes: usize,
     pub commit_interval: Duration,
     pub has_overflow_topic: bool,
+    pub is_transactional: bool,
     /// Seeds jitter and hash tables, and tells this process's receipts from another's.
     pub seed: u64,
 }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use crate::engine::metadata::TopicId;
-use crate::engine::{Commit, CommitError, Reason, Start};
-use crate::record::PartitionId;
+use crate::engine::{Commit, CommitError, Reason, Start, Step, WriteError};
+use crate::record::{PartitionId, Place};
 
 /// From an operator, or from the process.
 #[derive(Clone, Copy, Debug)]
@@ -28,6 +28,7 @@ pub enum Event {
         is_lost: bool,
     },
     Committed(Result<(), CommitFailure>),
+    Written(Result<Vec<Vec<Place>>, WriteError>),
     /// The brokers answer, and will not let this member join.
     Refused(Reason),
     /// Another process holds the instance id. The client is dead.
@@ -85,9 +86,11 @@ pub enum Action {
     Unsubscribe,
     AnswerAssign,
     AnswerRevoke,
-    /// Ends with [`Event::Committed`].
+    /// A write ends with [`Event::Written`].
+    Transact(Step),
+    /// Ends with [`Event::Committed`]. It commits the open transaction, if there is one.
     Commit(Vec<Commit>),
-    /// Close the client. A static member keeps its seat.
+    /// Close the client. A static member keeps its seat, and an open transaction is aborted.
     Close,
     /// Let go of the client without another call to it, since the process is about to exit.
     Abandon,
@@ -166,16 +169,19 @@ pub enum Loss {
     Evicted,
     Fenced,
     Fatal,
+    /// Records had settled whose transaction may not have committed.
+    Transaction,
 }
 
 impl Loss {
-    pub const ALL: [Self; 3] = [Self::Evicted, Self::Fenced, Self::Fatal];
+    pub const ALL: [Self; 4] = [Self::Evicted, Self::Fenced, Self::Fatal, Self::Transaction];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Evicted => "evicted",
             Self::Fenced => "fenced",
             Self::Fatal => "fatal",
+            Self::Transaction => "transaction",
         }
     }
 }

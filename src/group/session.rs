@@ -76,6 +76,7 @@ impl Session {
                 self.assignment.handle_revoke(turn, partitions, is_lost);
             }
             Event::Committed(result) => return self.handle_commit(turn, result),
+            Event::Written(result) => turn.engine.handle_written(turn.now, result),
             Event::Refused(cause) => {
                 self.standing.handle_refused(turn);
                 turn.notify(Notice::Refused(cause));
@@ -108,6 +109,10 @@ impl Session {
         if let Some(end) = self.check_standing(turn, view) {
             return Some(end);
         }
+        if let Some(cause) = turn.engine.poll_doom(turn.now) {
+            turn.lose_all(Loss::Transaction, &cause);
+            self.assignment.doubt();
+        }
         if self.seat.poll(turn) {
             turn.notify(Notice::StaleSeat);
             Departure::begin_as_revoke(departure, turn, Purpose::Rejoin, true);
@@ -125,10 +130,10 @@ impl Session {
             }
         }
         // The broker does not check ownership: a commit after a loss would rewind the new owner.
-        if self.is_seated()
-            && !view.is_assignment_lost
-            && let Some(commits) = turn.engine.poll_commit(turn.now)
-        {
+        let may_commit = self.is_seated() && !view.is_assignment_lost;
+        if let Some(step) = turn.engine.poll_transaction(turn.now, may_commit) {
+            turn.act(Action::Transact(step));
+        } else if may_commit && let Some(commits) = turn.engine.poll_commit(turn.now) {
             self.commit_sent_at = Some(turn.now);
             turn.act(Action::Commit(commits));
         }
@@ -137,7 +142,7 @@ impl Session {
 
     /// Lets go of the client, once the engine owns nothing.
     pub fn close(mut self, turn: &mut Turn, departure: Option<&Departure>) {
-        turn.engine.forget_commit();
+        turn.engine.forget_commit(turn.now);
         if self.is_abandoned(departure) {
             return turn.act(Action::Abandon);
         }

@@ -10,6 +10,8 @@ pub mod headers;
 pub mod list;
 pub mod message;
 pub mod oauth;
+pub mod topic;
+pub mod transaction;
 
 use std::ffi::c_int;
 

@@ -9,8 +9,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::client::Visitor;
+use super::produce::Transactions;
 use super::security::Security;
 use crate::config::Config;
+use crate::metrics::Metrics;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -56,6 +58,9 @@ pub fn inspect(config: Config) -> anyhow::Result<Vec<Finding>> {
     if let Some(metadata) = inspection.brokers() {
         let partitions = inspection.topics(&metadata);
         inspection.group(&partitions);
+        if config.commit.transactional {
+            inspection.transactions(config.clone(), security.clone());
+        }
     }
     // Closing would wait for brokers that may not answer.
     std::mem::forget(inspection.client);
@@ -63,6 +68,23 @@ pub fn inspect(config: Config) -> anyhow::Result<Vec<Finding>> {
 }
 
 impl Inspection<'_> {
+    /// Under an id beside the pod's own, which it would fence.
+    fn transactions(&mut self, config: Arc<Config>, security: Arc<Security>) {
+        let id = Transactions::id_of(&config);
+        let mut trial = Transactions::new(
+            format!("{id}/check"),
+            config,
+            Metrics::at_zero().into(),
+            security,
+        );
+        let (verdict, text) = match trial.prepare() {
+            Ok(()) => (Verdict::Ok, "can be used".into()),
+            Err(cause) => (Verdict::Failure, cause),
+        };
+        self.note(verdict, &format!("transactional id {id}"), text);
+        std::mem::forget(trial);
+    }
+
     fn note(&mut self, verdict: Verdict, subject: &str, text: impl ToString) {
         self.findings.push(Finding {
             verdict,

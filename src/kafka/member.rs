@@ -10,6 +10,7 @@ mod settings;
 mod snapshots;
 mod start_from;
 mod statistics;
+mod transactor;
 mod watcher;
 
 use std::sync::{Arc, OnceLock, mpsc};

@@ -90,6 +90,9 @@ impl Observed {
         self.dead_letters_withheld.set(snapshot.withheld as f64);
         self.buffer_bytes.set(snapshot.buffer_bytes as f64);
         (self.uncommitted_age_seconds).set(snapshot.uncommitted_age.as_secs_f64());
+        self.outputs_waiting_bytes.set(snapshot.output_bytes as f64);
+        self.outputs_waiting_seconds
+            .set(snapshot.output_age.as_secs_f64());
         for (refusal, count) in snapshot.refused {
             (self
                 .receipts_refused_total

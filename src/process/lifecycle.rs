@@ -57,7 +57,8 @@ pub async fn run(
 
     let letters = DeadLetters::new(config.clone(), metrics.clone(), security.clone());
     let snapshots = Snapshots::new(config.clone(), metrics.clone(), security.clone());
-    errands::spawn(&hub, letters, snapshots, lender.clone());
+    let producer = Arc::new(Producer::new(security.clone()));
+    errands::spawn(&hub, producer.clone(), letters, snapshots, lender.clone());
     let limits = Limits::share_out_files(&config)?;
     for (route, &most) in (0..).map(RouteId).zip(&limits.pushes) {
         Push::spawn(&lender, route, most)?;
@@ -72,7 +73,7 @@ pub async fn run(
         )?,
     });
     let api = api::router(Api {
-        producer: Producer::new(security.clone()),
+        producer,
         operator: Operator {
             hub: hub.clone(),
             security,

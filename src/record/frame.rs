@@ -75,17 +75,22 @@ impl Field {
             Self::Value => "value",
         }
     }
+
+    #[inline]
+    pub fn schema_header(self) -> &'static str {
+        match self {
+            Self::Key => "__key_schema_id",
+            Self::Value => "__value_schema_id",
+        }
+    }
 }
 
 impl<'a> Frame<'a> {
     /// The last schema header counts. Only without one is the field read as having a prefix.
     #[inline]
     pub fn of(parts: &Parts<'a>, field: Field) -> Option<Self> {
-        let (bytes, header) = match field {
-            Field::Key => (parts.key?, "__key_schema_id"),
-            Field::Value => (parts.value?, "__value_schema_id"),
-        };
-        let (name, indexes, payload) = match parts.header(header) {
+        let bytes = parts.field(field)?;
+        let (name, indexes, payload) = match parts.header(field.schema_header()) {
             Some([1, rest @ ..]) => {
                 let (guid, indexes) = rest.split_first_chunk()?;
                 (SchemaName::Guid(*guid), Some(indexes), bytes)

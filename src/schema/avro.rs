@@ -1,6 +1,7 @@
 //! Avro's binary encoding, walked straight into JSON.
 
 mod compile;
+mod encode;
 #[cfg(test)]
 mod tests;
 
@@ -14,6 +15,8 @@ pub struct Plan {
     root: Type,
     /// Records, enums and fixeds, which may be used many times and within themselves.
     named: Vec<Type>,
+    /// The kinds of JSON value that each of them can be.
+    named_kinds: Vec<u8>,
 }
 
 enum Type {
@@ -25,7 +28,7 @@ enum Type {
     Double,
     String,
     Bytes(Length),
-    Decimal(Length, i32),
+    Decimal(Length, Digits),
     BigDecimal,
     Uuid,
     Duration,
@@ -36,11 +39,23 @@ enum Type {
     Enum(Vec<String>),
     Array(Box<Type>),
     Map(Box<Type>),
-    Record(Vec<(Box<str>, Type)>),
+    Record(Vec<Field>),
     /// A branch has a label if its value alone would not tell which branch it is.
     Union(Vec<(Option<Box<str>>, Type)>),
     /// An index into `Plan::named`.
     Named(usize),
+}
+
+struct Field {
+    label: Box<str>,
+    of: Type,
+    default: Option<Box<serde_json::Value>>,
+}
+
+#[derive(Clone, Copy)]
+struct Digits {
+    precision: usize,
+    scale: i32,
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +76,7 @@ impl Plan {
         // Confluent's serializers write a schema of just `bytes` with no length in front.
         match self.root {
             Type::Bytes(Length::Prefixed) => return out.base64(payload),
-            Type::Decimal(Length::Prefixed, scale) => return out.decimal(payload, scale),
+            Type::Decimal(Length::Prefixed, digits) => return out.decimal(payload, digits.scale),
             _ => {}
         }
         let mut input = Reader(payload);
@@ -80,7 +95,7 @@ impl Plan {
             Type::Double => out.float(f64::from_le_bytes(input.array()?))?,
             Type::String => out.string(bytes(Length::Prefixed, input)?)?,
             Type::Bytes(length) => out.base64(bytes(*length, input)?)?,
-            Type::Decimal(length, scale) => out.decimal(bytes(*length, input)?, *scale)?,
+            Type::Decimal(length, digits) => out.decimal(bytes(*length, input)?, digits.scale)?,
             Type::BigDecimal => big_decimal(bytes(Length::Prefixed, input)?, out)?,
             Type::Uuid => uuid(input.array()?, out)?,
             Type::Duration => duration(input, out)?,
@@ -103,9 +118,9 @@ impl Plan {
             }
             Type::Record(fields) => {
                 out.open(b'{')?;
-                for (label, field) in fields {
-                    out.raw(label);
-                    self.value(field, input, out)?;
+                for field in fields {
+                    out.raw(&field.label);
+                    self.value(&field.of, input, out)?;
                     out.comma()?;
                 }
                 out.close(b'}');

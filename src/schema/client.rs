@@ -1,7 +1,7 @@
-//! The calls of the registry's REST API that a consumer needs.
+//! The calls of the registry's REST API that Pillion needs. None changes anything.
 
 use std::error::Error;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -12,6 +12,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::encoder::Encoder;
 use super::{Decoder, Reference, SchemaType};
 use crate::config::SchemaRegistry;
 use crate::plumbing::secret::SecretFile;
@@ -58,7 +59,7 @@ impl Outage {
 
 pub enum FetchError {
     Outage(Outage),
-    /// The registry has answered, and the answer decodes no record.
+    /// The registry has answered, and the answer is of no use.
     Unusable(String),
 }
 
@@ -81,6 +82,8 @@ pub struct Client {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Registered {
+    /// Given for a subject's version.
+    id: Option<u32>,
     schema: String,
     schema_type: Option<String>,
     /// With its context, if that is not the default. Older registries leave it out.
@@ -101,6 +104,15 @@ struct Refusal {
 }
 
 impl Registered {
+    fn schema_type(&self) -> Result<SchemaType, FetchError> {
+        match self.schema_type.as_deref() {
+            None | Some("AVRO") => Ok(SchemaType::Avro),
+            Some("PROTOBUF") => Ok(SchemaType::Protobuf),
+            Some("JSON") => Ok(SchemaType::Json),
+            Some(other) => Err(unusable(format!("unknown schema type {other}"))),
+        }
+    }
+
     /// A reference that names no context is in that of the schema which has it.
     fn links(&self) -> impl Iterator<Item = Link> {
         let subject = self.subject.as_deref().and_then(|it| it.strip_prefix(":."));
@@ -147,21 +159,34 @@ impl Client {
             .named(key)
             .await?
             .ok_or_else(|| unusable("the registry does not know it"))?;
-        let schema_type = match root.schema_type.as_deref() {
-            None | Some("AVRO") => SchemaType::Avro,
-            Some("PROTOBUF") => SchemaType::Protobuf,
-            Some("JSON") => SchemaType::Json,
-            Some(other) => return Err(unusable(format!("unknown schema type {other}"))),
-        };
+        let schema_type = root.schema_type()?;
         let references = match schema_type {
             // JSON describes itself.
             SchemaType::Json => Vec::new(),
             _ => self.references(&root).await?,
         };
-        tokio::task::spawn_blocking(move || Decoder::new(schema_type, &root.schema, &references))
+        compile(move || Decoder::new(schema_type, &root.schema, &references)).await
+    }
+
+    /// The subject's latest schema. `known` is kept if it still is that.
+    pub async fn encoder(
+        &self,
+        subject: &str,
+        known: Option<&Arc<Encoder>>,
+    ) -> Result<Arc<Encoder>, FetchError> {
+        let root: Option<Registered> = self.get(self.version_url(subject, "latest")?).await?;
+        let root = root.ok_or_else(|| {
+            unusable("the registry does not know it; register a schema, or name another subject")
+        })?;
+        let id = root
+            .id
+            .ok_or_else(|| unusable("the registry gives no id"))?;
+        if let Some(known) = known.filter(|it| it.id == id) {
+            return Ok(known.clone());
+        }
+        let (schema_type, references) = (root.schema_type()?, self.references(&root).await?);
+        compile(move || Encoder::new(id, schema_type, &root.schema, &references).map(Arc::new))
             .await
-            .map_err(unusable)?
-            .map_err(|error| unusable(format!("{error:#}")))
     }
 
     async fn named(&self, key: &SchemaKey) -> Result<Option<Registered>, FetchError> {
@@ -221,16 +246,19 @@ impl Client {
     }
 
     async fn version(&self, link: &Link) -> Result<Registered, FetchError> {
-        let subject = link.subject.as_str();
-        // No escape keeps these from being read as steps through the path.
-        if matches!(subject, "" | "." | "..") {
-            return Err(unusable(format!("a reference to the subject {subject:?}")));
-        }
-        let mut url = self.endpoint(&["subjects", subject, "versions", &link.version.to_string()]);
+        let mut url = self.version_url(&link.subject, &link.version.to_string())?;
         // Records outlive the soft deletion of their schema.
         url.query_pairs_mut().append_pair("deleted", "true");
         let found = self.get(url).await?;
         found.ok_or_else(|| unusable("the registry does not know a reference"))
+    }
+
+    fn version_url(&self, subject: &str, version: &str) -> Result<Url, FetchError> {
+        match subject {
+            // No escape keeps these from being read as steps through the path.
+            "" | "." | ".." => Err(unusable(format!("{subject:?} cannot be a subject"))),
+            _ => Ok(self.endpoint(&["subjects", subject, "versions", version])),
+        }
     }
 
     fn endpoint(&self, segments: &[&str]) -> Url {
@@ -282,6 +310,13 @@ impl Client {
             _ => Err(outage()),
         }
     }
+}
+
+async fn compile<T: Send + 'static>(
+    work: impl FnOnce() -> anyhow::Result<T> + Send + 'static,
+) -> Result<T, FetchError> {
+    let compiled = tokio::task::spawn_blocking(work).await.map_err(unusable)?;
+    compiled.map_err(|error| unusable(format!("{error:#}")))
 }
 
 fn check_size(bytes: usize) -> Result<(), FetchError> {

@@ -7,6 +7,7 @@
 //! `feature/schema-protobuf` 2.7 times as fast, and it can stop at a limit before memory is spent.
 
 mod compile;
+mod encode;
 mod imports;
 mod scan;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub struct Plan {
 
 /// A message as the schema's text declares it, which is how a payload names its type.
 struct Declared {
+    name: String,
     message: usize,
     /// Each `map` field before it implies a type. Python's serializer counts those in an index,
     /// and Java's does not.
@@ -68,6 +70,7 @@ struct Field {
     kind: Kind,
     wire_type: WireType,
     count: Count,
+    is_required: bool,
     oneof: Option<usize>,
 }
 

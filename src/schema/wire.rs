@@ -1,5 +1,7 @@
 //! The binary primitives that Avro and Protobuf share. `None` means cut short or malformed.
 
+use prost_reflect::prost::encoding::encode_varint;
+
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
@@ -46,4 +48,18 @@ impl<'a> Reader<'a> {
 #[inline]
 pub fn unzigzag(value: u64) -> i64 {
     (value >> 1).cast_signed() ^ -(value & 1).cast_signed()
+}
+
+pub fn zigzag(value: i64) -> u64 {
+    ((value << 1) ^ (value >> 63)).cast_unsigned()
+}
+
+pub fn put_signed(out: &mut Vec<u8>, value: i64) {
+    encode_varint(zigzag(value), out);
+}
+
+/// Behind its length, as Avro writes it.
+pub fn put_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+    put_signed(out, bytes.len() as i64);
+    out.extend_from_slice(bytes);
 }

@@ -21,6 +21,8 @@ const DECIMAL_BYTES_MAX: usize = 1024;
 /// A larger scale is written as an exponent rather than as a run of zeros.
 const PLAIN_SCALE_MAX: usize = 1000;
 
+pub const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
+
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     /// The length that `out` may reach.
@@ -160,7 +162,6 @@ impl<'a> Writer<'a> {
 
 /// The calendar time this long after 1970 began, if RFC 3339 has a way to write its year.
 pub fn calendar_time(since_epoch: SignedDuration) -> Option<DateTime> {
-    const EPOCH: DateTime = datetime(1970, 1, 1, 0, 0, 0, 0);
     let time = EPOCH.checked_add(since_epoch).ok()?;
     (time.year() >= 1).then_some(time)
 }
@@ -168,4 +169,9 @@ pub fn calendar_time(since_epoch: SignedDuration) -> Option<DateTime> {
 /// A member's name, ready to be followed by its value.
 pub fn label(name: &str) -> Box<str> {
     (json_escape_simd::escape(name) + ":").into()
+}
+
+/// The name in a label or a symbol. Neither format allows one that needs an escape.
+pub fn name_in(label: &str) -> &str {
+    label.trim_end_matches(':').trim_matches('"')
 }

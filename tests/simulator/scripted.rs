@@ -68,6 +68,7 @@ fn defaults() -> Settings {
         routes: vec![route],
         buffer_bytes: 32 << 20,
         has_overflow_topic: false,
+        is_transactional: false,
         commit_interval: Duration::from_millis(250),
         seed: 1,
     }

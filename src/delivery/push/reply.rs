@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use axum::http::StatusCode;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::Incoming;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Push, Sent, dapr};
 use crate::config::{DELAY_MAX, PushFormat};
-use crate::delivery::reason_from;
+use crate::delivery::produce::{BadRecord, NewRecord};
+use crate::delivery::spans::Span;
+use crate::delivery::{BODY_BYTES_MAX, Unread, reason_from};
 use crate::engine::{Answer, Decline, DeclineKind, Reason, Receipt};
 use crate::plumbing::http;
 use crate::plumbing::secret::SecretFile;
+use crate::record::Outgoing;
+use serde_json::value::RawValue;
 
 /// Where the status is the answer, a body that takes longer costs only its connection.
 const BODY_TIMEOUT: Duration = Duration::from_secs(1);
@@ -29,13 +32,17 @@ const SECRET_BYTES_MIN: usize = 6;
 
 /// In the order in which to give them.
 pub type Answers = Vec<(Receipt, Answer)>;
+/// With outputs, the records that have no answer are to be acked with those.
+pub type Said = (Answers, Option<(Vec<Outgoing>, Span)>);
 
 /// A member that is misspelt would have its records acked, so none is passed over.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Verdicts {
-    nack: Option<Vec<Value>>,
-    reject: Option<Vec<Value>>,
+struct Verdicts<'a> {
+    #[serde(borrow)]
+    nack: Option<Vec<&'a RawValue>>,
+    reject: Option<Vec<&'a RawValue>>,
+    produce: Option<Vec<NewRecord<'a>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -68,47 +75,91 @@ impl Push {
     }
 
     /// The answers in the body of a 2xx. One that is not understood acks nothing.
-    pub(super) async fn answers_in(&self, reply: Response<Incoming>, sent: Sent) -> Answers {
-        let (status, most) = (reply.status(), ANSWERS_BYTES + sent.records * ANSWER_BYTES);
+    pub(super) async fn answers_in(&self, reply: Response<Incoming>, sent: &Sent) -> Said {
         let is_dapr = self.config().push.format == PushFormat::Dapr;
-        let most = if is_dapr { dapr::REPLY_BYTES_MAX } else { most };
-        let answers = match Limited::new(reply.into_body(), most).collect().await {
-            Err(cause) => Err(format!("its body cannot be read: {cause}")),
+        let most = match (is_dapr, self.lender.config.produce.topics.is_empty()) {
+            (true, _) => dapr::REPLY_BYTES_MAX,
+            (false, true) => ANSWERS_BYTES + sent.records * ANSWER_BYTES,
+            (false, false) => BODY_BYTES_MAX,
+        };
+        let status = reply.status();
+        let said = match self.lender.budget.read(&mut reply.into_body(), most).await {
+            Err(Unread::TooLarge) => Err((format!("its body is larger than {most} bytes"), false)),
+            Err(Unread::CutShort) => Err(("its body was cut short".into(), false)),
+            Err(Unread::Overloaded) => Err(("too many large bodies are under way".into(), true)),
             Ok(body) if is_dapr => {
-                let body = body.to_bytes();
                 let reason = || self.reason(status, &String::from_utf8_lossy(&body));
                 let answer = match dapr::status_of(&body) {
                     dapr::Status::Success => Answer::Ack,
                     dapr::Status::Retry => nack(reason()),
                     dapr::Status::Drop => self.reject(Some(reason())),
                 };
-                Ok(vec![(sent.receipt, answer)])
+                Ok((vec![(sent.receipt, answer)], None))
             }
-            Ok(body) => (self.verdicts(&body.to_bytes(), sent))
-                .map_err(|cause| format!("its body is not as push.ack = \"body\" needs: {cause}")),
+            Ok(body) => self
+                .read_verdicts(&body, sent)
+                .await
+                .map_err(|bad| match bad {
+                    BadRecord::Invalid(cause) => (
+                        format!("its body is not as push.ack = \"body\" needs: {cause}"),
+                        false,
+                    ),
+                    BadRecord::TopicNotAllowed(cause) => (cause, false),
+                    BadRecord::RegistryDown(cause) => (cause, true),
+                }),
         };
-        answers.unwrap_or_else(|cause| vec![(sent.receipt, nack(self.reason(status, &cause)))])
+        said.unwrap_or_else(|(cause, unavailable)| {
+            let reason = Some(self.reason(status, &cause));
+            (
+                vec![(
+                    sent.receipt,
+                    Answer::Nack {
+                        delay: None,
+                        reason,
+                        unavailable,
+                    },
+                )],
+                None,
+            )
+        })
     }
 
-    fn verdicts(&self, body: &[u8], sent: Sent) -> Result<Answers, String> {
-        let verdicts: Verdicts = match body
-            .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(body)
-            .trim_ascii()
-        {
+    async fn read_verdicts(&self, body: &[u8], sent: &Sent) -> Result<Said, BadRecord> {
+        let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+        let mut verdicts: Verdicts = match body.trim_ascii() {
             [] => Verdicts::default(),
-            object @ [b'{', ..] => serde_json::from_slice(object).map_err(|it| it.to_string())?,
-            _ => return Err("it must be a JSON object, or empty".into()),
+            object @ [b'{', ..] => {
+                serde_json::from_slice(object).map_err(|it| BadRecord::Invalid(it.to_string()))?
+            }
+            _ => {
+                return Err(BadRecord::Invalid(
+                    "it must be a JSON object, or empty".into(),
+                ));
+            }
         };
+        let produce = verdicts.produce.take().unwrap_or_default();
+        let mut answers = self.answers(verdicts, sent).map_err(BadRecord::Invalid)?;
+        if produce.is_empty() {
+            answers.push((sent.receipt, Answer::Ack));
+            return Ok((answers, None));
+        }
+        let outputs = self
+            .lender
+            .pack("produce", &produce, sent.trace.clone())
+            .await?;
+        Ok((answers, Some(outputs)))
+    }
+
+    fn answers(&self, verdicts: Verdicts<'_>, sent: &Sent) -> Result<Answers, String> {
         let mut answers = Answers::new();
         for (list, is_nack) in [(verdicts.nack, true), (verdicts.reject, false)] {
             for item in list.into_iter().flatten() {
-                let verdict = match item {
-                    Value::String(receipt) => Verdict {
+                let verdict = match serde_json::from_str(item.get()) {
+                    Ok(receipt) => Verdict {
                         receipt,
                         ..Verdict::default()
                     },
-                    item => Verdict::deserialize(item).map_err(|it| it.to_string())?,
+                    Err(_) => serde_json::from_str(item.get()).map_err(|it| it.to_string())?,
                 };
                 let receipt = verdict.receipt.parse().ok();
                 let receipt = receipt.filter(|&it| sent.receipt.covers(it, sent.records));
@@ -130,7 +181,6 @@ impl Push {
             }
         }
         answers.sort_by_key(|(receipt, _)| receipt.place());
-        answers.push((sent.receipt, Answer::Ack));
         Ok(answers)
     }
 

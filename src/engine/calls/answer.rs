@@ -1,5 +1,7 @@
 //! What an ack, nack, reject, extension or expiry does to a lease and its records.
 
+mod outputs;
+
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -8,6 +10,7 @@ use crate::engine::ids::{Ownership, Reason, RouteId, Ticket};
 use crate::engine::partition::Partitions;
 use crate::engine::policy::{Cause, Decline, DeclineKind, Policy, Setback, Verdict};
 use crate::engine::schedule::{Delivery, Lease, Outcome, Receipt, Refusal, Refused};
+use crate::engine::settings::DELAY_MAX;
 use crate::engine::store::Mark;
 
 #[derive(Clone, Debug)]
@@ -108,6 +111,8 @@ impl Engine {
             }
         }
         self.wakeups.watchers |= self.leases.end_if_done(number);
+        // What is left of it has been acked, and waits for the broker.
+        self.leases.set_deadline(number, now + DELAY_MAX);
         self.sync_answered(now, touched);
     }
 
@@ -254,6 +259,7 @@ impl Answering<'_> {
             } else if !delivery.outcome.is_unanswered() {
                 match delivery.outcome {
                     Outcome::OutOfOrder => setback.is_none().then_some(Refusal::OutOfOrder),
+                    Outcome::Writing if outcome == Outcome::Acked => None,
                     earlier if earlier == outcome || is_whole_batch => None,
                     _ => Some(Refusal::Expired),
                 }
@@ -278,6 +284,8 @@ impl Answering<'_> {
             let is_late = self.lease.deliveries[index].outcome == Outcome::Expired;
             if is_late && partition.lanes.first_beside(ticket.slot) != ticket.slot {
                 return Err(Refusal::OutOfOrder);
+            } else if is_late && partition.lanes.slot(ticket.slot).mark() == Mark::Outputs {
+                return Err(Refusal::Expired);
             }
             if let Answer::Reject { reason } = answer {
                 let reason = reason.clone().unwrap_or_else(|| "rejected".into());
@@ -301,7 +309,7 @@ impl Answering<'_> {
         };
         let delivery = self.lease.deliveries[first];
         // After a late nack the records have already gone back, and may be another batch's.
-        let holds_lane = delivery.outcome == Outcome::Open;
+        let holds_lane = delivery.outcome.holds_lane();
         let mut batch_limit = setback.half.filter(|_| setback.cause.may_be_own_fault());
         if holds_lane && self.is_live(delivery.ticket) {
             batch_limit = self.charge(delivery.ticket, setback).or(batch_limit);
@@ -372,7 +380,7 @@ impl Answering<'_> {
     #[inline]
     fn close(&mut self, index: usize, outcome: Outcome) {
         let delivery = &mut self.lease.deliveries[index];
-        let was_open = std::mem::replace(&mut delivery.outcome, outcome) == Outcome::Open;
+        let was_open = std::mem::replace(&mut delivery.outcome, outcome).holds_lane();
         self.lease.open -= usize::from(was_open);
         if let Some(partition) = self.partitions.owner_mut(delivery.ticket.ownership) {
             if was_open {

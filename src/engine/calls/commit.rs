@@ -7,15 +7,22 @@ use crate::engine::commits::{
     Commit, CommitError, NotStored, OverflowId, OverflowWrite, WatchId, Watched,
 };
 use crate::engine::ids::Reason;
-use crate::engine::schedule::{Outcome, Receipt, Refused};
+use crate::engine::schedule::{Receipt, Refused};
+use crate::engine::transaction::Stage;
 use crate::record::PartitionId;
 
 impl Engine {
     /// The commit that is due, if any. It must be followed by [`Engine::handle_commit`].
     pub fn poll_commit(&mut self, now: Instant) -> Option<Vec<Commit>> {
         let (partitions, watches) = (&mut self.partitions, &mut self.watches);
+        let needs = self.transaction.needs(partitions)?;
         let wary = partitions.iter().filter(|it| it.deaths.is_wary()).count();
-        let parts = self.commits.poll(now, partitions, &self.rules, watches);
+        let parts = self
+            .commits
+            .poll(now, partitions, &self.rules, (watches, needs));
+        if parts.is_some() {
+            self.transaction.set_stage(Stage::Committing);
+        }
         self.wakeups.watchers |= watches.review(partitions);
         self.wakeups.overflow |= self.commits.has_overflow_write();
         if wary > partitions.iter().filter(|it| it.deaths.is_wary()).count() {
@@ -24,8 +31,10 @@ impl Engine {
         parts
     }
 
-    /// The result of the commit in flight. An error leaves the outcome unknown for every partition.
+    /// The result of the commit in flight. Outside a transaction, one that fails may have been stored
+    /// for any of its partitions.
     pub fn handle_commit(&mut self, now: Instant, result: Result<(), CommitError>) {
+        self.end_transaction(&result);
         if let Some((failed, reason)) = self.commits.handle(now, result, &mut self.partitions) {
             self.wakeups.watchers |= self.watches.fail(&failed, &reason);
         }
@@ -60,7 +69,8 @@ impl Engine {
     }
 
     /// The client that sent the commit in flight is gone, and every ownership with it.
-    pub fn forget_commit(&mut self) {
+    pub fn forget_commit(&mut self, now: Instant) {
+        self.forget_transaction(now);
         self.commits.forget();
     }
 
@@ -82,7 +92,7 @@ impl Engine {
             if let Ok((lease, named)) = self.leases.find(receipt) {
                 lease.keep_longer = true;
                 let acked = (lease.deliveries[named].iter())
-                    .filter(|it| it.outcome == Outcome::Acked || it.outcome.is_unanswered());
+                    .filter(|it| it.outcome.is_acked() || it.outcome.is_unanswered());
                 watched.extend(acked.map(|delivery| Watched::from(delivery.ticket)));
             }
         }

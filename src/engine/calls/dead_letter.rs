@@ -6,30 +6,25 @@ use super::Engine;
 use crate::engine::commits::{Skip, WatchId};
 use crate::engine::ids::{Reason, Ticket};
 use crate::engine::store::Mark;
-use crate::record::{PartitionId, Record};
-
-/// A record to write to the dead-letter topic.
-pub struct Letter {
-    pub ticket: Ticket,
-    pub partition: PartitionId,
-    pub offset: i64,
-    pub record: Record,
-    pub attempts: u32,
-    pub reason: Reason,
-}
+use crate::engine::transaction::Letter;
+use crate::record::PartitionId;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum SkipError {
     NotOwned,
-    /// It has settled, has not been read yet, or does not exist.
+    /// It has settled or is about to, has not been read yet, or does not exist.
     NotHeld,
     /// This earlier record must settle first.
     Behind(i64),
 }
 
 impl Engine {
-    /// The next record to write. Each must be followed by [`Engine::handle_letter`].
+    /// The next record to write outside a transaction. It must be followed by [`Engine::handle_letter`].
     pub fn poll_letter(&mut self) -> Option<Letter> {
+        (!self.settings.is_transactional).then(|| self.next_letter())?
+    }
+
+    pub(super) fn next_letter(&mut self) -> Option<Letter> {
         loop {
             let ticket = self.letters.pop_front()?;
             let Some(partition) = self.partitions.owner_mut(ticket.ownership) else {
@@ -96,6 +91,7 @@ impl Engine {
             return Err(SkipError::Behind(partition.ticket(first).offset));
         }
         let on_failure = match partition.lanes.slot(slot).mark() {
+            Mark::Outputs => return Err(SkipError::NotHeld),
             _ if discard => Skip::Discard,
             Mark::DeadLetter => Skip::Retry,
             Mark::None | Mark::Done => Skip::CallOff,

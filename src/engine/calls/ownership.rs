@@ -154,6 +154,9 @@ impl Engine {
     fn end(&mut self, id: &PartitionId) -> Option<Partition> {
         let partition = self.partitions.remove(id)?;
         self.wakeups.rereader |= self.passes.note_ended(partition.ownership);
+        self.outputs.doubt_all();
+        self.wakeups.outputs |= self.outputs.has_doubtful();
+        self.wakeups.member |= !self.transaction.is_empty();
         self.note_reads_changed();
         if (self
             .suspect

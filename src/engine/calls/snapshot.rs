@@ -21,6 +21,9 @@ pub struct Snapshot {
     pub withheld: usize,
     /// How long the oldest settled record has waited for a commit.
     pub uncommitted_age: Duration,
+    pub output_bytes: usize,
+    /// How long the oldest ack with outputs has waited.
+    pub output_age: Duration,
     /// Why the last commit failed, if it did.
     pub commit_error: Option<Reason>,
 }
@@ -83,6 +86,7 @@ pub enum Limit {
     Draining,
     DeadLetterFailing(Reason),
     DeadLetterBudget,
+    TransactionFailing(Reason),
     AppDown(Reason),
     SchemaRegistry(Reason),
     /// So many owners have died in a row.
@@ -110,6 +114,7 @@ impl Limit {
             Self::Draining => "draining",
             Self::DeadLetterFailing(_) => "dead_letter_failing",
             Self::DeadLetterBudget => "dead_letter_budget",
+            Self::TransactionFailing(_) => "transaction_failing",
             Self::AppDown(_) => "app_down",
             Self::SchemaRegistry(_) => "schema_registry",
             Self::CrashLoop(_) => "crash_loop",
@@ -158,6 +163,8 @@ impl Engine {
                 + self.partitions.iter().map(bytes).sum::<usize>(),
             withheld,
             uncommitted_age: now.saturating_duration_since(uncommitted.min().unwrap_or(now)),
+            output_bytes: self.outputs.bytes(),
+            output_age: now.saturating_duration_since(self.outputs.oldest().unwrap_or(now)),
             commit_error: self.commits.last_error(),
         }
     }
@@ -243,6 +250,12 @@ impl Engine {
         let is_lane_bound = (ready + leased) as u64 * 10 < report.records;
         if let Some(error) = report.write_error.clone() {
             Some(Limit::DeadLetterFailing(error))
+        } else if let Some(error) = self
+            .commits
+            .last_error()
+            .filter(|_| self.settings.is_transactional)
+        {
+            Some(Limit::TransactionFailing(error))
         } else if let Some((reason, _)) = route.policy.outage() {
             Some(Limit::AppDown(reason.clone()))
         } else if let Some(error) = schema_error {

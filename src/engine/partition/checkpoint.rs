@@ -110,6 +110,23 @@ impl Checkpoint {
         self.renew_at = self.renew_at.min(now);
     }
 
+    /// Has the next commit include the partition. Returns the first draft that will have every
+    /// change so far.
+    pub fn demand_draft(&mut self, now: Instant) -> u64 {
+        self.touch(now);
+        self.renew(now);
+        self.drafts + 1
+    }
+
+    /// Gives up a snapshot that is too old for a transaction. No commit has pointed at it, since a
+    /// transaction that fails stores nothing.
+    pub fn drop_snapshot_before(&mut self, version: u64) {
+        if let Some(mut draft) = self.written().filter(|it| it.version < version).cloned() {
+            self.put_back(&mut draft);
+            self.snapshot = Snapshot::None;
+        }
+    }
+
     /// Those nearly due go along with one that is, so that quiet partitions come to share a commit.
     pub fn is_renewal_due(&self, now: Instant, with_others: bool) -> bool {
         self.renew_at <= now + RENEWAL_PERIOD / 2 * with_others.into()

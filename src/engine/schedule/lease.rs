@@ -45,6 +45,8 @@ pub enum Outcome {
     Open,
     /// Unanswered when the lease ended. An answer still counts.
     Expired,
+    /// Acked with outputs, and holding its lane until they are written.
+    Writing,
     Acked,
     Nacked,
     Rejected,
@@ -56,13 +58,22 @@ impl Outcome {
     pub fn is_unanswered(self) -> bool {
         matches!(self, Self::Open | Self::Expired)
     }
+
+    pub fn is_acked(self) -> bool {
+        matches!(self, Self::Writing | Self::Acked)
+    }
+
+    #[inline]
+    pub fn holds_lane(self) -> bool {
+        matches!(self, Self::Open | Self::Writing)
+    }
 }
 
 /// One record's place in a lease.
 #[derive(Clone, Copy)]
 pub struct Delivery {
     pub ticket: Ticket,
-    /// Valid only while the outcome is `Open` and the ownership lasts.
+    /// Valid only while it holds its lane and the ownership lasts.
     pub hold: Hold,
     /// The next delivery of the same lane, or 0: a follower is never first.
     pub follower: u32,
@@ -72,7 +83,7 @@ pub struct Delivery {
 pub struct Lease {
     pub route: RouteId,
     pub deliveries: Vec<Delivery>,
-    /// How many deliveries are `Open`.
+    /// How many deliveries hold their lanes.
     pub open: usize,
     /// `None` once the lease has ended.
     deadline: Option<Instant>,

@@ -498,7 +498,7 @@ impl Lanes {
                     self.queue_letter(first);
                     break;
                 }
-                Mark::None => break,
+                Mark::None | Mark::Outputs => break,
             }
         }
         match self.lanes[id].state {
@@ -567,7 +567,7 @@ impl Lanes {
         }
     }
 
-    fn slots_from(&self, first: Option<SlotId>) -> impl Iterator<Item = (SlotId, &Slot)> {
+    pub fn slots_from(&self, first: Option<SlotId>) -> impl Iterator<Item = (SlotId, &Slot)> {
         let at = |id: SlotId| (id, &self.slots[id]);
         std::iter::successors(first.map(at), move |(_, slot)| slot.next.map(at))
     }

@@ -21,6 +21,8 @@ pub enum Mark {
     /// Acked, dead-lettered, skipped, or no longer in the log.
     Done,
     DeadLetter,
+    /// Acked with outputs, which must be written first.
+    Outputs,
 }
 
 pub struct Slot {
@@ -63,7 +65,7 @@ pub(super) enum LetterState {
     Failed(Box<FailedWrites>),
 }
 
-pub(super) struct FailedWrites {
+pub struct FailedWrites {
     pub count: u32,
     pub error: Reason,
 }
@@ -142,7 +144,7 @@ impl Slot {
         (self.trouble.as_ref()).is_some_and(|it| matches!(it.letter, LetterState::Writing(_)))
     }
 
-    pub(super) fn failed_writes(&self) -> Option<&FailedWrites> {
+    pub fn failed_writes(&self) -> Option<&FailedWrites> {
         match &self.trouble.as_ref()?.letter {
             LetterState::Writing(failed) => failed.as_deref(),
             LetterState::Failed(failed) => Some(failed),

@@ -55,6 +55,11 @@ pub fn outcome(code: rd::rd_kafka_resp_err_t) -> Outcome<()> {
     }
 }
 
+pub fn last_error() -> RDKafkaErrorCode {
+    // SAFETY: it reads a value of this thread.
+    unsafe { rd::rd_kafka_last_error() }.into()
+}
+
 pub fn c_string(text: &str) -> CString {
     CString::new(text).expect("names and tokens have been checked for NUL")
 }

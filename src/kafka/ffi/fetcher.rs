@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::ptr::{self, NonNull};
+use std::ptr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,9 +13,10 @@ use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 use rdkafka::types::{RDKafkaRespErr, RDKafkaType};
 use rdkafka::{ClientConfig, ClientContext, TopicPartitionList};
 
-use super::base::{Event, Outcome, Queue, c_string, outcome, text};
+use super::base::{Event, Outcome, Queue, c_string, last_error, outcome, text};
 use super::list;
 use super::message::Message;
+use super::topic::Topic;
 use crate::record::{PartitionId, Position};
 
 const FETCH_API_KEY: i16 = 1;
@@ -112,12 +113,8 @@ impl<O: Observer> Fetcher<O> {
         };
         for (id, ..) in starts {
             if !self.topics.contains_key(&id.topic) {
-                // SAFETY: the client is live, and the handle is dropped before it.
-                let topic = unsafe {
-                    rd::rd_kafka_topic_new(client, c_string(&id.topic).as_ptr(), ptr::null_mut())
-                };
-                let topic = NonNull::new(topic).ok_or_else(last_error)?;
-                self.topics.insert(id.topic.clone(), Topic(topic));
+                let topic = Topic::open(&self.client, &id.topic, &[])?;
+                self.topics.insert(id.topic.clone(), topic);
             }
         }
         if starts.iter().any(|(_, from, _)| from.is_none()) {
@@ -130,7 +127,7 @@ impl<O: Observer> Fetcher<O> {
         let mut seeks = TopicPartitionList::new();
         for (id, from, _) in starts {
             let offset = from.map_or(rd::RD_KAFKA_OFFSET_BEGINNING.into(), |from| from.offset);
-            let topic = self.topics[&id.topic].0.as_ptr();
+            let topic = self.topics[&id.topic].ptr();
             // SAFETY: the topic and the queue are live, and the partition is stopped before they go.
             if unsafe {
                 rd::rd_kafka_consume_start_queue(topic, id.number, offset, self.records.ptr())
@@ -179,7 +176,7 @@ impl<O: Observer> Fetcher<O> {
     pub fn stop(&mut self, id: &PartitionId) {
         if self.started.remove(id) {
             // SAFETY: the topic is live.
-            unsafe { rd::rd_kafka_consume_stop(self.topics[&id.topic].0.as_ptr(), id.number) };
+            unsafe { rd::rd_kafka_consume_stop(self.topics[&id.topic].ptr(), id.number) };
         }
     }
 
@@ -276,23 +273,6 @@ impl<O: Observer> Drop for Fetcher<O> {
         // SAFETY: the queue is live. Partitions may keep it so after us, but not call back.
         unsafe { rd::rd_kafka_queue_cb_event_enable(self.records.ptr(), None, ptr::null_mut()) }
     }
-}
-
-struct Topic(NonNull<rd::rd_kafka_topic_t>);
-
-// SAFETY: librdkafka's topic handles may be used from any thread.
-unsafe impl Send for Topic {}
-
-impl Drop for Topic {
-    fn drop(&mut self) {
-        // SAFETY: we own this reference.
-        unsafe { rd::rd_kafka_topic_destroy(self.0.as_ptr()) }
-    }
-}
-
-fn last_error() -> RDKafkaErrorCode {
-    // SAFETY: it reads a value of this thread.
-    unsafe { rd::rd_kafka_last_error() }.into()
 }
 
 /// From syslog's numbers.

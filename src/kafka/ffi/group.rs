@@ -26,28 +26,42 @@ pub fn commit<C: ConsumerContext>(
     }
 }
 
-/// The id that the coordinator gave this member; empty while it has none.
-pub fn member_id<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> String {
-    // SAFETY: the client is live, and the string is ours to free.
-    unsafe {
-        let Some(id) = NonNull::new(rd::rd_kafka_memberid(native(consumer))) else {
-            return String::new();
-        };
-        let copy = text(id.as_ptr());
-        rd::rd_kafka_mem_free(native(consumer), id.as_ptr().cast());
-        copy
+/// Who the member was at one moment. The coordinator refuses a transaction's offsets if the group
+/// has moved on since then.
+pub struct Identity(NonNull<rd::rd_kafka_consumer_group_metadata_t>);
+
+// SAFETY: it is a copy that nothing changes.
+unsafe impl Send for Identity {}
+// SAFETY: as above.
+unsafe impl Sync for Identity {}
+
+impl Identity {
+    /// `None` once the client has closed.
+    pub fn of<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> Option<Self> {
+        // SAFETY: the client is live, and the metadata is ours to free.
+        NonNull::new(unsafe { rd::rd_kafka_consumer_group_metadata(native(consumer)) }).map(Self)
+    }
+
+    /// Empty while the coordinator has given none.
+    pub fn member_id(&self) -> String {
+        // SAFETY: the metadata is live, and owns the string.
+        unsafe { text(rd::rd_kafka_consumer_group_metadata_member_id(self.ptr())) }
+    }
+
+    /// Under KIP-848 it is the member's epoch, which is above 0 while it is in its group.
+    pub fn generation(&self) -> i32 {
+        // SAFETY: the metadata is live.
+        unsafe { rd::rd_kafka_consumer_group_metadata_generation_id(self.ptr()) }
+    }
+
+    pub(super) fn ptr(&self) -> *mut rd::rd_kafka_consumer_group_metadata_t {
+        self.0.as_ptr()
     }
 }
 
-/// Above 0 while a KIP-848 member is in its group.
-pub fn member_epoch<C: ConsumerContext>(consumer: &BaseConsumer<C>) -> i32 {
-    // SAFETY: the client is live, and the metadata is ours to free.
-    unsafe {
-        let metadata = NonNull::new(rd::rd_kafka_consumer_group_metadata(native(consumer)));
-        metadata.map_or(0, |metadata| {
-            let epoch = rd::rd_kafka_consumer_group_metadata_generation_id(metadata.as_ptr());
-            rd::rd_kafka_consumer_group_metadata_destroy(metadata.as_ptr());
-            epoch
-        })
+impl Drop for Identity {
+    fn drop(&mut self) {
+        // SAFETY: we own the metadata.
+        unsafe { rd::rd_kafka_consumer_group_metadata_destroy(self.ptr()) }
     }
 }

@@ -3,21 +3,20 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use rdkafka::TopicPartitionList;
 use rdkafka::consumer::Consumer;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
 use super::context::{Context, Native, Signal};
 use super::settings;
+use super::transactor::Transactor;
 use super::watcher::Watcher;
 use crate::config::{Config, Kafka, Protocol};
 use crate::engine::Commit;
 use crate::group::{Event, View};
 use crate::hub::{Hub, Loop};
-use crate::kafka::client::describe_refusal;
-use crate::kafka::ffi::{group, list};
+use crate::kafka::client::{NotCommitted, describe_refusal, offsets_of};
+use crate::kafka::ffi::group::{self, Identity};
 use crate::kafka::security::Security;
-use crate::record::Position;
 
 /// With a commit outstanding and the brokers down, librdkafka would take most of a minute.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -27,6 +26,8 @@ pub struct Client {
     pub watcher: Watcher,
     /// The credentials that it was built with.
     pub security_generation: u64,
+    /// As of the last view.
+    identity: Option<Arc<Identity>>,
     has_subscribed: bool,
 }
 
@@ -34,7 +35,11 @@ impl Client {
     /// It joins nothing until [`Client::subscribe`].
     pub fn new(config: &Config, hub: &Arc<Hub>, security: &Security) -> Result<Self, String> {
         let security_generation = security.generation();
-        let settings = security.complete_consumer(settings::of_client(config));
+        let mut settings = security.complete_consumer(settings::of_client(config));
+        if config.commit.transactional {
+            // Only then does reading a commit wait for the last owner's open transaction.
+            settings.set("isolation.level", "read_committed");
+        }
         let mut native: Native =
             (settings.create_with_context(Context::default())).map_err(|error| {
                 format!("cannot make the Kafka client: {}", describe_refusal(error))
@@ -47,6 +52,7 @@ impl Client {
             watcher: Watcher::spawn(&native, hub.clone()),
             native,
             security_generation,
+            identity: None,
             has_subscribed: false,
         })
     }
@@ -82,29 +88,35 @@ impl Client {
         })
     }
 
-    pub fn view(&self, protocol: Protocol) -> View {
-        View {
-            member_id: group::member_id(&self.native),
+    pub fn view(&mut self, protocol: Protocol) -> View {
+        // Taken first, so that any loss which it postdates shows below.
+        let identity = Identity::of(&self.native).map(Arc::new);
+        let view = View {
+            member_id: identity
+                .as_ref()
+                .map(|it| it.member_id())
+                .unwrap_or_default(),
             member_epoch: match protocol {
                 Protocol::Classic => 0,
-                Protocol::Consumer => group::member_epoch(&self.native),
+                Protocol::Consumer => identity.as_ref().map_or(0, |it| it.generation()),
             },
             is_assignment_lost: self.native.assignment_lost(),
-        }
+        };
+        // When a topic changes, librdkafka joins again without waiting for a revoke's answer. The
+        // generation that follows has given those partitions away, and must not commit them.
+        self.identity = self.native.context().revoked_as().or(identity);
+        view
     }
 
     /// Its result comes as a signal.
-    pub fn commit(&self, commits: &[Commit]) {
-        let mut offsets = TopicPartitionList::with_capacity(commits.len());
-        for commit in commits {
-            let position = Position {
-                offset: commit.offset,
-                leader_epoch: commit.leader_epoch,
-            };
-            list::push(&mut offsets, &commit.partition, position, &commit.metadata);
-        }
-        if let Err(code) = group::commit(&self.native, &offsets) {
-            self.native.context().push(Signal::Committed(Err(code)));
+    pub fn commit(&self, commits: Vec<Commit>, transactor: Option<&Transactor>) {
+        if let Some(transactor) = transactor {
+            let identity = self.identity.clone().expect("the view had a member id");
+            transactor.commit(&self.native, commits, identity);
+        } else if let Err(code) = group::commit(&self.native, &offsets_of(&commits)) {
+            self.native
+                .context()
+                .push(Signal::Committed(Err(NotCommitted::Kafka(code))));
         }
     }
 

@@ -1,8 +1,8 @@
 //! librdkafka's callbacks. They only queue signals, so the member's loop decides in program order.
 
 use std::collections::VecDeque;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, RebalanceProtocol};
@@ -12,7 +12,8 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::statistics::Statistics;
 use crate::group::Event;
-use crate::kafka::client::{Plain, code_of};
+use crate::kafka::client::{NotCommitted, Plain, code_of};
+use crate::kafka::ffi::group::Identity;
 use crate::kafka::ffi::list;
 use crate::plumbing::lock;
 
@@ -21,7 +22,7 @@ pub type Native = BaseConsumer<Context>;
 /// From a callback, or from a look-up.
 pub enum Signal {
     Event(Event),
-    Committed(Result<(), RDKafkaErrorCode>),
+    Committed(Result<(), NotCommitted>),
     Error(RDKafkaErrorCode, String),
     /// Something to log, and to give as the reason while the member is out of its group.
     Trouble(String),
@@ -31,8 +32,19 @@ pub enum Signal {
 }
 
 #[derive(Default)]
+pub struct Signals(Mutex<VecDeque<Signal>>);
+
+impl Signals {
+    pub fn push(&self, signal: Signal) {
+        lock(&self.0).push_back(signal);
+    }
+}
+
+#[derive(Default)]
 pub struct Context {
-    signals: Mutex<VecDeque<Signal>>,
+    signals: Arc<Signals>,
+    /// Who the member was when a revoke came, until that is answered.
+    revoked_as: Mutex<Option<Arc<Identity>>>,
     is_closing: AtomicBool,
     coordinator: Mutex<Option<i32>>,
     pub plain: Plain,
@@ -40,11 +52,19 @@ pub struct Context {
 
 impl Context {
     pub fn push(&self, signal: Signal) {
-        lock(&self.signals).push_back(signal);
+        self.signals.push(signal);
+    }
+
+    pub fn signals(&self) -> Arc<Signals> {
+        self.signals.clone()
+    }
+
+    pub fn revoked_as(&self) -> Option<Arc<Identity>> {
+        lock(&self.revoked_as).clone()
     }
 
     pub fn next_signal(&self) -> Option<Signal> {
-        lock(&self.signals).pop_front()
+        lock(&self.signals.0).pop_front()
     }
 
     /// The broker that librdkafka took for the coordinator at its last statistics.
@@ -86,8 +106,10 @@ impl ConsumerContext for Context {
         if self.is_closing.load(Ordering::SeqCst) {
             let _ = answer_revoke(consumer);
         } else if kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS {
+            lock(&self.revoked_as).take();
             self.push(Signal::Event(Event::Assign(partitions)));
         } else {
+            *lock(&self.revoked_as) = Identity::of(consumer).map(Arc::new);
             let is_lost = consumer.assignment_lost();
             self.push(Signal::Event(Event::Revoke {
                 partitions,
@@ -97,7 +119,9 @@ impl ConsumerContext for Context {
     }
 
     fn commit_callback(&self, result: KafkaResult<()>, _: &TopicPartitionList) {
-        self.push(Signal::Committed(result.map_err(|error| code_of(&error))));
+        self.push(Signal::Committed(
+            result.map_err(|error| NotCommitted::Kafka(code_of(&error))),
+        ));
     }
 }
 
@@ -111,6 +135,7 @@ pub fn answer_assign(consumer: &Native) -> KafkaResult<()> {
 }
 
 pub fn answer_revoke(consumer: &Native) -> KafkaResult<()> {
+    lock(&consumer.context().revoked_as).take();
     match consumer.rebalance_protocol() {
         RebalanceProtocol::Cooperative => consumer.incremental_unassign(&TopicPartitionList::new()),
         _ => consumer.unassign(),

@@ -13,11 +13,13 @@ use super::context::{self, Signal};
 use super::lookups::Lookups;
 use super::reporter::Reporter;
 use super::settings;
+use super::transactor::Transactor;
 use crate::config::{Config, Protocol};
 use crate::engine::CommitError;
 use crate::group::{Action, Command, CommitFailure, Event, LeaveError, Membership, Notice};
 use crate::hub::{Hub, Loop};
-use crate::kafka::client::{is_rebalance, snake_case};
+use crate::kafka::client::{NotCommitted, is_rebalance, snake_case};
+use crate::kafka::produce::Transactions;
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
 
@@ -41,6 +43,7 @@ pub struct Driver {
     machine: Membership,
     client: Option<Client>,
     lookups: Arc<Lookups>,
+    transactor: Option<Transactor>,
     reporter: Reporter,
     may_subscribe: Arc<OnceLock<bool>>,
     leave_replies: Vec<LeaveReply>,
@@ -56,6 +59,14 @@ impl Driver {
     ) -> anyhow::Result<Self> {
         // Built ahead, so that settings which librdkafka refuses end the process with their cause.
         let first = Client::new(&config, &hub, &security).map_err(anyhow::Error::msg)?;
+        let transactor = config.commit.transactional.then(|| {
+            let id = Transactions::id_of(&config);
+            Transactor::spawn(
+                Transactions::new(id, config.clone(), metrics.clone(), security.clone()),
+                hub.clone(),
+            )
+        });
+        let transactor = transactor.transpose()?;
         Ok(Self {
             machine: Membership::new(settings::of_machine(&config), Instant::now()),
             client: Some(first),
@@ -64,7 +75,9 @@ impl Driver {
                 hub.clone(),
                 metrics.clone(),
                 security.clone(),
+                transactor.clone(),
             ),
+            transactor,
             reporter: Reporter::new(config.clone(), hub.clone(), metrics),
             may_subscribe,
             leave_replies: Vec::new(),
@@ -112,7 +125,7 @@ impl Driver {
             self.on_signal(signal);
         }
         let mut view = Default::default();
-        if let Some(client) = &self.client {
+        if let Some(client) = &mut self.client {
             view = client.view(self.config.kafka.protocol);
             let is_outdated = client.security_generation != self.security.generation();
             if let Some(fatal) = client.fatal_error() {
@@ -143,7 +156,7 @@ impl Driver {
         match signal {
             Signal::Event(event) => self.event(event),
             Signal::Committed(result) => {
-                self.reporter.commit_ended(result);
+                self.reporter.commit_ended(&result);
                 self.event(Event::Committed(result.map_err(commit_failure)));
             }
             Signal::Error(code, detail) => self.on_signal(explain(code, detail)),
@@ -162,6 +175,7 @@ impl Driver {
             },
             Action::Close => {
                 self.reporter.closed();
+                self.transactor.iter().for_each(Transactor::abort);
                 self.client.take().into_iter().for_each(Client::close);
             }
             Action::Abandon => std::mem::forget(self.client.take()),
@@ -208,7 +222,11 @@ impl Driver {
             Action::AnswerRevoke => context::answer_revoke(&client.native)?,
             Action::Commit(commits) => {
                 self.reporter.commit_sent(&commits);
-                client.commit(&commits);
+                client.commit(commits, self.transactor.as_ref());
+            }
+            Action::Transact(step) => {
+                let transactor = self.transactor.as_ref().expect("only with transactions");
+                transactor.step(&client.native, step);
             }
             _ => unreachable!("not a request to the client"),
         }
@@ -216,8 +234,13 @@ impl Driver {
     }
 }
 
-fn commit_failure(code: RDKafkaErrorCode) -> CommitFailure {
+fn commit_failure(failure: NotCommitted) -> CommitFailure {
     use RDKafkaErrorCode::*;
+    let code = match failure {
+        NotCommitted::Kafka(code) => code,
+        NotCommitted::NoProducer(cause) => return CommitFailure::Other(CommitError::Other(cause)),
+        NotCommitted::Unknown(cause) => return CommitFailure::Other(CommitError::Unknown(cause)),
+    };
     let reason = format!("{}: {code}", snake_case(code)).into();
     CommitFailure::Other(match code {
         UnknownMemberId => return CommitFailure::UnknownMember(reason),

@@ -9,6 +9,7 @@ use rdkafka::error::KafkaResult;
 use super::context::{Native, Signal};
 use super::snapshots::Snapshots;
 use super::start_from::Latest;
+use super::transactor::Transactor;
 use crate::config::{Config, Protocol};
 use crate::group::{Event, Lookup, Survey};
 use crate::hub::{Hub, Loop};
@@ -22,6 +23,7 @@ pub struct Lookups {
     security: Arc<Security>,
     latest: Latest,
     snapshots: Snapshots,
+    transactor: Option<Transactor>,
 }
 
 impl Lookups {
@@ -30,6 +32,7 @@ impl Lookups {
         hub: Arc<Hub>,
         metrics: Arc<Metrics>,
         security: Arc<Security>,
+        transactor: Option<Transactor>,
     ) -> Arc<Self> {
         Arc::new(Self {
             latest: Latest::new(config.kafka.start_from),
@@ -37,6 +40,7 @@ impl Lookups {
             config,
             hub,
             security,
+            transactor,
         })
     }
 
@@ -46,6 +50,13 @@ impl Lookups {
                 Lookup::Survey => {
                     let survey = lookups.survey(client);
                     Event::Surveyed(or_report(client, "cannot reach the group yet", survey))
+                }
+                Lookup::Starts(_)
+                    if let Some(Err(cause)) =
+                        lookups.transactor.as_ref().map(Transactor::prepare) =>
+                {
+                    client.context().push(Signal::Trouble(cause.to_string()));
+                    Event::Starts(None)
                 }
                 Lookup::Starts(partitions) => {
                     let starts = (lookups.latest.commit(client))

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use rdkafka::error::RDKafkaErrorCode;
-
 use crate::config::Config;
 use crate::engine::Commit;
 use crate::group::{Notice, State};
 use crate::hub::Hub;
-use crate::kafka::client::{is_rebalance, snake_case};
+use crate::kafka::client::{NotCommitted, is_rebalance};
 use crate::metrics::Metrics;
 use crate::plumbing::Throttle;
 use crate::record::PartitionId;
@@ -183,7 +181,7 @@ impl Reporter {
         self.commit = Some((Instant::now(), is_renewal));
     }
 
-    pub fn commit_ended(&mut self, result: Result<(), RDKafkaErrorCode>) {
+    pub fn commit_ended(&mut self, result: &Result<(), NotCommitted>) {
         let Some((sent_at, is_renewal)) = self.commit.take() else {
             return;
         };
@@ -193,11 +191,11 @@ impl Reporter {
         match result {
             Ok(()) => self.metrics.commits_total.inc(),
             // It had nothing new to store, and merely met a rebalance.
-            Err(code) if is_renewal && is_rebalance(code) => {}
-            Err(code) => {
-                self.count_commit_failure(&snake_case(code));
+            Err(NotCommitted::Kafka(code)) if is_renewal && is_rebalance(*code) => {}
+            Err(failure) => {
+                self.count_commit_failure(&failure.label());
                 self.trouble(&format!(
-                    "a commit failed, and is retried while its partitions are ours: {code}"
+                    "a commit failed, and is retried while its partitions are ours: {failure}"
                 ));
             }
         }

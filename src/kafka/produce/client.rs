@@ -15,20 +15,19 @@ use rdkafka::{ClientConfig, ClientContext};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 
 use super::limits::Batching;
+use crate::engine::Reason;
 use crate::kafka::client::{self, Plain, code_of, snake_case};
 use crate::kafka::ffi::headers::add_header;
 use crate::kafka::security::Security;
 use crate::plumbing::lock;
-use crate::record::Record;
+use crate::record::{Outgoing, Place};
 
 const DELIVERY_TIMEOUT: Duration = Duration::from_secs(15);
 const QUEUE_BYTES: usize = 16 << 20;
-/// What librdkafka keeps for each queued record.
-const QUEUED_RECORD_BYTES: usize = 256;
 
-type Native = Arc<ThreadedProducer<Reports>>;
+pub type Native = Arc<ThreadedProducer<Reports>>;
 /// A part of the queue.
-type Room = Arc<OwnedSemaphorePermit>;
+pub type Room = Arc<OwnedSemaphorePermit>;
 
 pub struct Clients {
     security: Arc<Security>,
@@ -36,13 +35,6 @@ pub struct Clients {
     /// Each with the generation of the credentials that it was made with.
     natives: Mutex<BTreeMap<Batching, (u64, Native)>>,
     queue: Arc<Semaphore>,
-}
-
-pub struct Outgoing<'a> {
-    pub topic: &'a str,
-    pub partition: Option<i32>,
-    /// A timestamp of 0 means now.
-    pub record: Record,
 }
 
 /// The broker did not confirm a record.
@@ -53,8 +45,7 @@ pub enum Failure {
     Overtaken,
 }
 
-/// A record's partition and offset.
-pub type Placed = Result<(i32, i64), Failure>;
+pub type Placed = Result<Place, Failure>;
 
 impl Clients {
     pub fn new(security: Arc<Security>, tuning: &'static [(&str, &str)]) -> Self {
@@ -66,54 +57,37 @@ impl Clients {
         }
     }
 
-    pub fn try_reserve(&self, records: &[Outgoing<'_>]) -> Option<Room> {
+    pub fn try_reserve(&self, records: &[Outgoing]) -> Option<Room> {
         let room = self.queue.clone().try_acquire_many_owned(room_for(records));
         room.ok().map(Arc::new)
     }
 
+    pub async fn reserve(&self, records: &[Outgoing]) -> Room {
+        let room = self.queue.clone().acquire_many_owned(room_for(records));
+        room.await.expect("never closed").into()
+    }
+
     /// Waits for room, and sends each record in a batch of its own, so that it fails alone. The
     /// error is why there is no producer.
-    pub async fn send_singly(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, String> {
-        let room = self.queue.clone().acquire_many_owned(room_for(records));
+    pub async fn send_singly(&self, records: &[Outgoing]) -> Result<Vec<Placed>, String> {
+        let room = self.reserve(records).await;
         let records = Vec::from_iter(records.iter().map(|it| (it, Batching::OneRecord)));
-        self.send_in(room.await.expect("never closed").into(), &records)
-            .await
+        self.send_in(room, &records).await
     }
 
     pub async fn send_in(
         &self,
         room: Room,
-        records: &[(&Outgoing<'_>, Batching)],
+        records: &[(&Outgoing, Batching)],
     ) -> Result<Vec<Placed>, String> {
         let runs = records.chunk_by(|a, b| a.1 == b.1);
         let natives = runs.map(|run| Ok((run[0].1, self.native(run[0].1)?)));
         let natives = natives.collect::<Result<BTreeMap<_, _>, String>>()?;
 
-        let (report, reported) = oneshot::channel();
-        let results = vec![Err(Failure::Kafka(RDKafkaErrorCode::PurgeQueue)); records.len()];
-        let call = Arc::new(Call {
-            results: Mutex::new(results),
-            report: Some(report),
-            _room: room,
-        });
-        for (index, (outgoing, batching)) in records.iter().enumerate() {
-            let parts = outgoing.record.parts();
-            let mut record =
-                BaseRecord::with_opaque_to(outgoing.topic, Box::new((call.clone(), index)));
-            (record.key, record.payload, record.partition) =
-                (parts.key, parts.value, outgoing.partition);
-            record.timestamp = Some(parts.timestamp);
-            let mut headers = parts.headers.peekable();
-            record.headers = headers
-                .peek()
-                .is_some()
-                .then(|| headers.fold(OwnedHeaders::new(), add_header));
-            if let Err((error, _)) = natives[batching].send(record) {
-                lock(&call.results)[index] = Err(Failure::Kafka(code_of(&error)));
-            }
-        }
-        drop(call);
-        Ok(reported.await.expect("a call reports when it is dropped"))
+        let records = records
+            .iter()
+            .map(|(outgoing, batching)| (&natives[batching], *outgoing));
+        Ok((enqueue(records, Some(room)).await).expect("a call reports when it is dropped"))
     }
 
     /// The producer, made anew after a fatal error or a change of certificates.
@@ -131,15 +105,7 @@ impl Clients {
         let (name, most) = batching.setting();
         let raw = settings.get(name).and_then(|raw| raw.parse().ok());
         settings.set(name, raw.map_or(most, |raw| most.min(raw)).to_string());
-        let native = Arc::new(settings.create_with_context(Reports::default()).map_err(
-            |error| {
-                format!(
-                    "cannot make the producer: {}",
-                    client::describe_refusal(error)
-                )
-            },
-        )?);
-        self.security.enrol(&native);
+        let native = create(&settings, &self.security)?;
         if let Some((_, old)) = natives.insert(batching, (generation, Arc::clone(&native))) {
             std::thread::spawn(move || old.flush(DELIVERY_TIMEOUT));
         }
@@ -147,8 +113,50 @@ impl Clients {
     }
 }
 
+pub fn create(settings: &ClientConfig, security: &Security) -> Result<Native, String> {
+    let native = settings.create_with_context(Reports::default());
+    let refused = |error| {
+        format!(
+            "cannot make the producer: {}",
+            client::describe_refusal(error)
+        )
+    };
+    let native = Arc::new(native.map_err(refused)?);
+    security.enrol(&native);
+    Ok(native)
+}
+
+/// Hands each record to its producer. The results come together, in the same order.
+pub fn enqueue<'a>(
+    records: impl ExactSizeIterator<Item = (&'a Native, &'a Outgoing)>,
+    room: Option<Room>,
+) -> oneshot::Receiver<Vec<Placed>> {
+    let (report, reported) = oneshot::channel();
+    let results = vec![Err(Failure::Kafka(RDKafkaErrorCode::PurgeQueue)); records.len()];
+    let call = Arc::new(Call {
+        results: Mutex::new(results),
+        report: Some(report),
+        _room: room,
+    });
+    for (index, (native, outgoing)) in records.enumerate() {
+        let parts = outgoing.record.parts();
+        let mut record =
+            BaseRecord::with_opaque_to(&outgoing.topic, Box::new((call.clone(), index)));
+        (record.key, record.payload, record.partition) =
+            (parts.key, parts.value, outgoing.partition);
+        record.timestamp = Some(parts.timestamp);
+        let mut headers = parts.headers.peekable();
+        record.headers =
+            (headers.peek().is_some()).then(|| headers.fold(OwnedHeaders::new(), add_header));
+        if let Err((error, _)) = native.send(record) {
+            lock(&call.results)[index] = Err(Failure::Kafka(code_of(&error)));
+        }
+    }
+    reported
+}
+
 /// For a producer that reports every record as confirmed or failed within its timeout.
-fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
+pub fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
     let mut settings = ClientConfig::new();
     settings
         .set("enable.idempotence", "true")
@@ -171,11 +179,12 @@ fn settings(tuning: &[(&str, &str)]) -> ClientConfig {
 }
 
 /// What is larger than the whole queue goes alone.
-fn room_for(records: &[Outgoing<'_>]) -> u32 {
-    let sizes = records
+fn room_for(records: &[Outgoing]) -> u32 {
+    records
         .iter()
-        .map(|outgoing| outgoing.record.size() + QUEUED_RECORD_BYTES);
-    sizes.sum::<usize>().min(QUEUE_BYTES) as u32
+        .map(Outgoing::cost)
+        .sum::<usize>()
+        .min(QUEUE_BYTES) as u32
 }
 
 impl Failure {
@@ -186,19 +195,47 @@ impl Failure {
         }
     }
 
-    /// Whether the broker gives it to a whole batch for one record's fault.
-    pub fn may_be_anothers(self) -> bool {
+    pub fn explain(self, topic: &str) -> Reason {
+        format!("cannot write to {topic}: {self}").into()
+    }
+
+    /// Whether the same record would get it again.
+    pub fn is_lasting(self) -> bool {
+        self.may_be_anothers()
+            || self.is_the_topics()
+            || matches!(
+                self,
+                Self::Kafka(RDKafkaErrorCode::UnknownPartition) | Self::Overtaken
+            )
+    }
+
+    /// Whether every record of the topic gets it.
+    pub fn is_the_topics(self) -> bool {
         use RDKafkaErrorCode::*;
         matches!(
             self,
             Self::Kafka(
-                MessageSizeTooLarge
-                    | MessageBatchTooLarge
-                    | InvalidRecord
-                    | InvalidMessage
-                    | InvalidTimestamp
+                UnknownTopic | UnknownTopicOrPartition | InvalidTopic | TopicAuthorizationFailed
             )
         )
+    }
+
+    pub fn is_too_large(self) -> bool {
+        use RDKafkaErrorCode::*;
+        matches!(
+            self,
+            Self::Kafka(MessageSizeTooLarge | MessageBatchTooLarge)
+        )
+    }
+
+    /// Whether the broker gives it to a whole batch for one record's fault.
+    pub fn may_be_anothers(self) -> bool {
+        use RDKafkaErrorCode::*;
+        self.is_too_large()
+            || matches!(
+                self,
+                Self::Kafka(InvalidRecord | InvalidMessage | InvalidTimestamp)
+            )
     }
 }
 
@@ -229,7 +266,7 @@ impl fmt::Display for Failure {
 pub struct Call {
     results: Mutex<Vec<Placed>>,
     report: Option<oneshot::Sender<Vec<Placed>>>,
-    _room: Room,
+    _room: Option<Room>,
 }
 
 impl Drop for Call {

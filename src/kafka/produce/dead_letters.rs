@@ -1,18 +1,18 @@
-//! Writes one record to its dead-letter topic.
+//! A record as a dead letter, and its write outside a transaction.
 
 use std::sync::Arc;
 
-use super::client::{Clients, Outgoing};
+use super::client::Clients;
 use crate::config::Config;
 use crate::engine::{Letter, Reason};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
 use crate::plumbing::Throttle;
-use crate::record::{Header, Record};
+use crate::record::{Header, Outgoing, Record};
 use crate::subscription::check_name;
 
 /// A record may have fitted its own topic only compressed.
-const TUNING: &[(&str, &str)] = &[("compression.type", "zstd")];
+pub(super) const TUNING: &[(&str, &str)] = &[("compression.codec", "zstd")];
 
 pub struct DeadLetters {
     config: Arc<Config>,
@@ -37,40 +37,50 @@ impl DeadLetters {
 
     /// `Ok` only once the broker has confirmed the write.
     pub async fn write(&self, letter: &Letter) -> Result<(), Reason> {
-        let topic = self
-            .config
-            .dead_letter_topic(&letter.partition.topic)
-            .expect("only with a dead-letter topic");
-        let written = self
-            .send(&topic, letter)
-            .await
-            .map_err(|cause| format!("cannot write to {topic}: {cause}"));
+        let written = self.send(letter).await;
+        self.report(letter, written.as_ref().copied());
+        written
+    }
+
+    pub(super) fn report(&self, letter: &Letter, written: Result<(), &Reason>) {
         if written.is_err() {
             self.metrics.dead_letter_failures_total.inc();
         }
         let (partition, offset) = (&letter.partition, letter.offset);
-        match &written {
+        match written {
             Ok(()) if self.success_log.allows() => {
-                let reason = &*letter.reason;
+                let (topic, reason) = (self.topic_of(letter), &*letter.reason);
                 tracing::warn!(%partition, offset, topic, reason, "dead-lettering records");
             }
             Err(cause) if self.failure_log.allows() => {
                 let message = "a dead letter failed; it holds the commit and is retried";
-                tracing::error!(%partition, offset, cause, "{message}");
+                tracing::error!(%partition, offset, cause = &**cause, "{message}");
             }
             _ => {}
         }
-        written.map_err(Reason::from)
     }
 
-    async fn send(&self, topic: &str, letter: &Letter) -> Result<(), String> {
+    async fn send(&self, letter: &Letter) -> Result<(), Reason> {
+        let outgoing = [self.address(letter)?];
+        let results = self.producer.send_singly(&outgoing).await?;
+        (results[0].map(drop)).map_err(|failure| failure.explain(&outgoing[0].topic))
+    }
+
+    fn topic_of(&self, letter: &Letter) -> String {
+        (self.config.dead_letter_topic(&letter.partition.topic))
+            .expect("only with a dead-letter topic")
+    }
+
+    /// The record as it goes to its dead-letter topic.
+    pub(super) fn address(&self, letter: &Letter) -> Result<Outgoing, Reason> {
+        let topic = self.topic_of(letter);
+        let refuse = |cause: &str| Reason::from(format!("cannot write to {topic}: {cause}"));
         // The config was checked against likely names, but a pattern can match others.
-        check_name(topic)?;
-        if self.config.kafka.topics.matches(topic) {
-            return Err(
-                "kafka.topics would consume it again; narrow it, or change dead_letter.topic"
-                    .into(),
-            );
+        check_name(&topic).map_err(|cause| refuse(&cause))?;
+        if self.config.kafka.topics.matches(&topic) {
+            return Err(refuse(
+                "kafka.topics would consume it again; narrow it, or change dead_letter.topic",
+            ));
         }
         let parts = letter.record.parts();
         let earlier = |name: &str| {
@@ -102,12 +112,10 @@ impl DeadLetters {
             parts.value,
             parts.headers.clone().filter(|it| !is_ours(it)).chain(added),
         );
-        let outgoing = [Outgoing {
-            topic,
+        Ok(Outgoing {
+            topic: topic.into(),
             partition: None,
             record,
-        }];
-        let results = self.producer.send_singly(&outgoing).await?;
-        results[0].map(drop).map_err(|failure| failure.to_string())
+        })
     }
 }

@@ -8,11 +8,13 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::Producer as _;
 use tokio::time::timeout_at;
 
-use super::client::{Clients, Failure, Outgoing, Placed};
+use super::client::{Clients, Failure, Placed, Room};
 use super::limits::{Batching, KnownLimits, Limits};
+use crate::engine::{NotWritten, Written};
 use crate::kafka::lookup::topic_settings;
 use crate::kafka::security::Security;
 use crate::plumbing::Throttle;
+use crate::record::Outgoing;
 
 /// A write goes ahead without the topic's limits after this long.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,14 +41,38 @@ impl Producer {
     }
 
     /// Queues all of the records or none, and waits for the broker's word on each.
-    pub async fn send(&self, records: &[Outgoing<'_>]) -> Result<Vec<Placed>, SendError> {
+    pub async fn send(&self, records: &[Outgoing]) -> Result<Vec<Placed>, SendError> {
         let room = self
             .clients
             .try_reserve(records)
             .ok_or(SendError::QueueFull)?;
+        self.send_in(room, records)
+            .await
+            .map_err(SendError::NoProducer)
+    }
+
+    /// The outputs of an ack, outside a transaction. After an error some may have been written.
+    pub async fn write(&self, outputs: &[Outgoing]) -> Written {
+        let results = self
+            .send_in(self.clients.reserve(outputs).await, outputs)
+            .await;
+        let results = results.map_err(|cause| NotWritten::Failed(cause.into()))?;
+        let failures = results
+            .iter()
+            .zip(outputs)
+            .filter_map(|(it, output)| Some((it.err()?, output)));
+        match failures.min_by_key(|(failure, _)| !failure.is_lasting()) {
+            None => Ok(results.into_iter().flatten().collect()),
+            Some((failure, output)) if failure.is_lasting() => {
+                Err(NotWritten::Refused(failure.explain(&output.topic)))
+            }
+            Some((failure, output)) => Err(NotWritten::Failed(failure.explain(&output.topic))),
+        }
+    }
+
+    async fn send_in(&self, room: Room, records: &[Outgoing]) -> Result<Vec<Placed>, String> {
         let batched = self.batched(records).await;
-        let results = self.clients.send_in(room.clone(), &batched).await;
-        let mut results = results.map_err(SendError::NoProducer)?;
+        let mut results = self.clients.send_in(room.clone(), &batched).await?;
         if results.iter().all(Result::is_ok) {
             return Ok(results);
         }
@@ -58,14 +84,14 @@ impl Producer {
         let again = self.clients.send_in(room, &Vec::from_iter(alone)).await;
         let mut mixed = BTreeSet::new();
         for (index, result) in suspects.into_iter().zip(again.unwrap_or_default()) {
-            mixed.extend(result.is_ok().then_some(records[index].topic));
+            mixed.extend(result.is_ok().then_some(&*records[index].topic));
             results[index] = result;
         }
         let overtaken = records
             .iter()
             .zip(&results)
             .filter(|(_, it)| **it == Err(Failure::Overtaken));
-        mixed.extend(overtaken.map(|(record, _)| record.topic));
+        mixed.extend(overtaken.map(|(record, _)| &*record.topic));
         for topic in mixed {
             self.limits.distrust(topic);
             if self.log.allows() {
@@ -78,12 +104,12 @@ impl Producer {
         Ok(results)
     }
 
-    async fn batched<'a>(&self, records: &'a [Outgoing<'a>]) -> Vec<(&'a Outgoing<'a>, Batching)> {
+    async fn batched<'a>(&self, records: &'a [Outgoing]) -> Vec<(&'a Outgoing, Batching)> {
         let (mut known, mut batched) = (HashMap::new(), Vec::with_capacity(records.len()));
         let (now_ms, unknown) = (jiff::Timestamp::now().as_millisecond(), Limits::default());
         let until = tokio::time::Instant::now() + LOOKUP_TIMEOUT;
         for same_topic in records.chunk_by(|a, b| a.topic == b.topic) {
-            let topic = same_topic[0].topic;
+            let topic = &*same_topic[0].topic;
             if !known.contains_key(topic) {
                 let lookup = self.limits.of(topic);
                 let _ = timeout_at(until, lookup.get_or_try_init(|| self.look_up(topic))).await;
@@ -126,13 +152,13 @@ impl Producer {
 }
 
 /// Records with the same one keep their order.
-fn lane_of<'a>(outgoing: &'a Outgoing<'_>) -> Option<(&'a str, &'a [u8])> {
-    Some((outgoing.topic, outgoing.record.parts().key?))
+fn lane_of(outgoing: &Outgoing) -> Option<(&str, &[u8])> {
+    Some((&outgoing.topic, outgoing.record.parts().key?))
 }
 
 /// The records that may have been refused for another's fault. One whose key has a later record
 /// that was stored cannot be sent again, and is marked instead.
-fn take_suspects(records: &[(&Outgoing<'_>, Batching)], results: &mut [Placed]) -> Vec<usize> {
+fn take_suspects(records: &[(&Outgoing, Batching)], results: &mut [Placed]) -> Vec<usize> {
     let is_suspect = |result: &Placed| result.is_err_and(Failure::may_be_anothers);
     let Some(first) = results.iter().position(is_suspect) else {
         return Vec::new();

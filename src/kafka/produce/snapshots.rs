@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::client::{Clients, Outgoing};
+use super::client::Clients;
 use crate::config::Config;
 use crate::engine::{OverflowWrite, Reason};
 use crate::kafka::security::Security;
 use crate::metrics::Metrics;
 use crate::plumbing::Throttle;
-use crate::record::Record;
+use crate::record::{Outgoing, Record};
 
 pub struct Snapshots {
     config: Arc<Config>,
@@ -47,7 +47,7 @@ impl Snapshots {
         let outgoing = write.parts.iter().map(|(key, value)| {
             let key = format!("{}/{key}", self.config.kafka.group);
             Outgoing {
-                topic,
+                topic: topic.into(),
                 partition: None,
                 record: Record::pack(&mut Vec::new(), 0, Some(key.as_bytes()), Some(value), []),
             }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use foldhash::HashMap;
 use serde_json::Value;
 
-use super::{Clock, Length, Plan, Type};
+use super::{Clock, Digits, Field, Length, Plan, Type};
 use crate::schema::Reference;
 use crate::schema::writer::label;
 
@@ -30,7 +30,11 @@ pub fn compile(text: &str, references: &[Reference]) -> Result<Plan> {
     for of in named.iter_mut().chain([&mut root]) {
         drop_needless_labels(of, &kinds);
     }
-    Ok(Plan { root, named })
+    Ok(Plan {
+        root,
+        named,
+        named_kinds: kinds,
+    })
 }
 
 #[derive(Default)]
@@ -92,8 +96,11 @@ impl Compiler {
             }
             _ => {
                 let fields = list(schema, "fields")?.iter().map(|field| {
-                    let of = self.schema(&field["type"], namespace)?;
-                    Ok((label(name_of(field)?), of))
+                    Ok(Field {
+                        of: self.schema(&field["type"], namespace)?,
+                        label: label(name_of(field)?),
+                        default: field.get("default").cloned().map(Box::new),
+                    })
                 });
                 Type::Record(fields.collect::<Result<_>>()?)
             }
@@ -153,7 +160,11 @@ fn logical_type(plain: &Type, schema: &Value) -> Option<Type> {
     Some(match (schema["logicalType"].as_str()?, plain) {
         ("decimal", Type::Bytes(length)) => {
             let scale = schema.get("scale").map_or(Some(0), Value::as_u64)?;
-            Type::Decimal(*length, scale.try_into().ok()?)
+            let precision = schema["precision"]
+                .as_u64()
+                .map_or(usize::MAX, |it| it as usize);
+            let scale = scale.try_into().ok()?;
+            Type::Decimal(*length, Digits { precision, scale })
         }
         ("big-decimal", Type::Bytes(Length::Prefixed)) => Type::BigDecimal,
         ("uuid", Type::Bytes(Length::Fixed(16))) => Type::Uuid,
@@ -176,8 +187,8 @@ fn drop_needless_labels(of: &mut Type, named_kinds: &[u8]) {
     match of {
         Type::Array(inner) | Type::Map(inner) => drop_needless_labels(inner, named_kinds),
         Type::Record(fields) => {
-            for (_, field) in fields {
-                drop_needless_labels(field, named_kinds);
+            for field in fields {
+                drop_needless_labels(&mut field.of, named_kinds);
             }
         }
         Type::Union(branches) => {
@@ -196,9 +207,23 @@ fn drop_needless_labels(of: &mut Type, named_kinds: &[u8]) {
     }
 }
 
+const KINDS: [u8; 5] = [1, 2, 4, 8, 16];
+
+pub(super) fn json_kind(value: &Value) -> u8 {
+    let [boolean, number, string, array, object] = KINDS;
+    match value {
+        Value::Null => 0,
+        Value::Bool(_) => boolean,
+        Value::Number(_) => number,
+        Value::String(_) => string,
+        Value::Array(_) => array,
+        Value::Object(_) => object,
+    }
+}
+
 /// The kinds of JSON value that a type can give, one bit each.
-fn json_kinds(of: &Type, named_kinds: &[u8]) -> u8 {
-    let [boolean, number, string, array, object] = [1, 2, 4, 8, 16];
+pub(super) fn json_kinds(of: &Type, named_kinds: &[u8]) -> u8 {
+    let [boolean, number, string, array, object] = KINDS;
     match of {
         Type::Null | Type::Union(_) => 0,
         Type::Boolean => boolean,

@@ -50,6 +50,7 @@ impl Compiler {
                 let name = format!("{scope}.{}", message.name());
                 let descriptor = self.pool.get_message_by_name(&name);
                 Ok(Declared {
+                    name: message.name().into(),
                     message: self.reach(descriptor.with_context(|| format!("no type {name}"))?),
                     maps_before: place_with_maps - place,
                     nested: self.declared(&name, &message.nested_type)?,
@@ -75,6 +76,7 @@ impl Compiler {
                 kind: self.kind(field.kind()),
                 wire_type: wire_type(&field.kind(), field.is_group()),
                 count,
+                is_required: field.is_required(),
                 oneof: oneof.map(|index| index as usize),
             });
         }
@@ -90,6 +92,7 @@ impl Compiler {
                 } else {
                     Count::Optional
                 },
+                is_required: false,
                 oneof: None,
             });
         }
