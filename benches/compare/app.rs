@@ -23,7 +23,8 @@ static STAMP: LazyLock<Finder> = LazyLock::new(|| Finder::new(STAMP_PREFIX));
 pub struct App {
     records: AtomicU64,
     batches: AtomicU64,
-    /// In nanoseconds; `None` in runs whose keys carry no time, to spare them the search.
+    /// In nanoseconds, of records or of a transformer's acks. `None` in runs that time neither, to
+    /// spare them the search.
     delays: Option<Mutex<Vec<u64>>>,
     failure: Mutex<Option<anyhow::Error>>,
     pub pool: Option<Pool>,

@@ -13,7 +13,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rig::{Group, Port};
+use rig::{Group, Port, Topic};
 
 use crate::app::App;
 use crate::http::Server;
@@ -87,10 +87,18 @@ pub struct Assignment<'a> {
 impl Assignment<'_> {
     fn app(&self) -> Arc<App> {
         Arc::new(App::new(
-            self.workload.load == Load::Paced,
+            matches!(self.workload.load, Load::Paced | Load::Transform),
             self.workload.handler,
         ))
     }
+}
+
+/// Where a transformer in this group writes.
+pub fn output_topic(group: &Group) -> Topic {
+    group
+        .topic
+        .kafka
+        .topic_named(&format!("{}-outputs", group.name))
 }
 
 pub struct Launcher {

@@ -16,6 +16,8 @@ pub enum Metric {
     RestartMillis,
     SecondsToFinish,
     Slowdown,
+    MedianAckMillis,
+    P99AckMillis,
 }
 
 pub type Figures = BTreeMap<Metric, f64>;
@@ -35,6 +37,8 @@ impl Metric {
             Self::RestartMillis => "Start to first record",
             Self::SecondsToFinish => "Start to last record",
             Self::Slowdown => "App's latency to unloaded",
+            Self::MedianAckMillis => "Median ack",
+            Self::P99AckMillis => "p99 ack",
         }
     }
 
@@ -45,7 +49,11 @@ impl Metric {
             Self::RecordsPerSecond | Self::RecordsPerBatch => format!("{value:.0}"),
             Self::CpuMicrosPerRecord => format!("{} µs", three_digits(value)),
             Self::PeakMegabytes => format!("{} MB", three_digits(value)),
-            Self::MedianDelayMillis | Self::P99DelayMillis | Self::RestartMillis => {
+            Self::MedianDelayMillis
+            | Self::P99DelayMillis
+            | Self::RestartMillis
+            | Self::MedianAckMillis
+            | Self::P99AckMillis => {
                 format!("{} ms", three_digits(value))
             }
             Self::PercentOfCore | Self::MemoryGrowthPercent => format!("{}%", three_digits(value)),

@@ -2,6 +2,7 @@
 
 mod drain;
 mod live;
+mod transform;
 mod trouble;
 
 use std::thread;
@@ -40,6 +41,7 @@ impl Bench {
             Load::Endurance => live::endurance(self, trial),
             Load::Restart => live::restart(self, trial),
             Load::Produce => live::produce(self, trial),
+            Load::Transform => transform::timed(self, trial),
             Load::Troubled => trouble::timed(self, trial),
             Load::TroubledRestart => trouble::restarted(self, trial),
         }

@@ -2,6 +2,7 @@
 
 mod keys;
 mod routes;
+mod transforms;
 
 use std::time::Duration;
 
@@ -67,6 +68,7 @@ pub fn all() -> impl Iterator<Item = Row> {
     .flatten()
     .chain(keys::rows())
     .chain(routes::rows())
+    .chain(transforms::rows())
 }
 
 const fn drain(dataset: Dataset, batch: usize) -> Workload {

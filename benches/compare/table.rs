@@ -82,7 +82,7 @@ fn line(plan: &Plan, row: &Row, trial: &Trial, yardsticks: &[Contender]) -> Stri
         _ => String::new(),
     };
     let ratios = yardsticks.iter().map(ratio).collect::<Vec<_>>().join(" | ");
-    let remarks: Vec<String> = match plan.failure(trial) {
+    let mut remarks: Vec<String> = match plan.failure(trial) {
         Some(_) => vec!["**failed**".to_owned()],
         None => verdicts(plan, row)
             .filter(|_| trial.contender == Contender::Pillion)
@@ -91,6 +91,11 @@ fn line(plan: &Plan, row: &Row, trial: &Trial, yardsticks: &[Contender]) -> Stri
             })
             .collect(),
     };
+    // Too few rows have these to give them columns.
+    let ack = |metric: Metric| Some(metric.show(plan.median(trial, metric)?));
+    if let Some((median, p99)) = ack(Metric::MedianAckMillis).zip(ack(Metric::P99AckMillis)) {
+        remarks.push(format!("acks took {median}, p99 {p99}"));
+    }
     let (figures, runs, remarks) = (figures.join(" | "), plan.runs(trial), remarks.join("; "));
     format!(
         "| {name} | {} | {figures} | {ratios} | {runs} | {remarks} |",

@@ -44,6 +44,8 @@ pub enum Load {
     Restart,
     /// The app writes through the sidecar as fast as possible.
     Produce,
+    /// Read the end of a filled topic, and write an output for each record with its ack.
+    Transform,
     /// Read a filled topic whose marked records get nowhere.
     Troubled,
     /// The same, with a restart halfway.
@@ -150,6 +152,10 @@ impl Trial {
         let workload = match contender {
             Contender::Pillion | Contender::Baseline => workload,
             Contender::Strimzi | Contender::Dapr => common(workload.batch),
+            Contender::Bare if workload.load == Load::Transform => Workload {
+                backlog: workload.backlog,
+                ..common(1)
+            },
             Contender::Bare => common(1),
         };
         Self {

@@ -1,6 +1,8 @@
 //! The limit: a librdkafka poll loop that hands records to nobody. It runs as a child, so that it
 //! is measured like the others, and on the system allocator, as this program does not link Pillion.
 
+mod transform;
+
 use std::env;
 use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -16,7 +18,7 @@ use rdkafka::{ClientConfig, Message};
 use rig::Scratch;
 use serde::{Deserialize, Serialize};
 
-use super::{Assignment, Running};
+use super::{Assignment, Running, output_topic};
 use crate::app::App;
 use crate::http::Server;
 use crate::watched::Watched;
@@ -31,6 +33,7 @@ struct Task {
     group: String,
     topic: String,
     paced: bool,
+    output_topic: Option<String>,
     fetch_bytes: usize,
     report_to: SocketAddr,
 }
@@ -55,6 +58,8 @@ pub fn start(assignment: &Assignment) -> Result<Running> {
         group: assignment.group.name.clone(),
         topic: assignment.group.topic.name.clone(),
         paced: assignment.workload.load == Load::Paced,
+        output_topic: (assignment.workload.load == Load::Transform)
+            .then(|| output_topic(assignment.group).name),
         // Next to the broker small fetches are fastest. At a distance the default size is.
         fetch_bytes: assignment
             .workload
@@ -80,6 +85,10 @@ pub fn run(task: &str) -> Result<()> {
         .set("bootstrap.servers", &task.brokers)
         .set("group.id", &task.group)
         .set("auto.offset.reset", "earliest")
+        .set(
+            "enable.auto.commit",
+            task.output_topic.is_none().to_string(),
+        )
         .set("auto.commit.interval.ms", "250")
         // By default a full queue stops fetching for a second.
         .set("fetch.queue.backoff.ms", "5")
@@ -89,7 +98,11 @@ pub fn run(task: &str) -> Result<()> {
 
     let app = Arc::new(App::new(task.paced, None));
     let reporter = app.clone();
+    let (brokers, outputs) = (task.brokers.clone(), task.output_topic.clone());
     thread::spawn(move || report(&reporter, &task));
+    if let Some(topic) = outputs {
+        return transform::run(&app, &consumer, &brokers, &topic);
+    }
     loop {
         if let Some(message) = consumer.poll(Duration::from_secs(1)) {
             app.note_delays(message?.key().unwrap_or_default());

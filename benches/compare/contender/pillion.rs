@@ -11,7 +11,7 @@ use std::time::Instant;
 use anyhow::Result;
 use rig::{Port, Scratch};
 
-use super::{Assignment, Running};
+use super::{Assignment, Running, output_topic};
 use crate::http::{Address, Server};
 use crate::orders::{self, Encoding};
 use crate::watched::Watched;
@@ -64,6 +64,10 @@ pub fn start(binary: &Path, assignment: &Assignment) -> Result<Running> {
         settings = settings
             .set("produce.topics", &group.topic.name)
             .set("kafka.topics", "^no-such-topic$");
+    }
+    let outputs = output_topic(group).name;
+    if workload.load == Load::Transform {
+        settings = settings.set("produce.topics", &outputs);
     }
     if workload.has_overflow_topic {
         let topic = group.topic.kafka.topic_named("bench-overflow");
@@ -119,8 +123,10 @@ pub fn start(binary: &Path, assignment: &Assignment) -> Result<Running> {
     running.spawned = spawned;
     for _ in (0..workload.workers).filter(|_| workload.transport != Transport::Push) {
         let (address, topic) = (address.clone(), group.topic.name.clone());
+        let outputs = outputs.clone();
         running.add_worker(move |app| match workload.load {
             Load::Produce => calls::produce(app, app.connect(&address)?, &workload, &topic),
+            Load::Transform => calls::transform(app, app.connect(&address)?, &workload, &outputs),
             _ => calls::receive(app, app.connect(&address)?, &workload),
         });
     }

@@ -1,8 +1,9 @@
-//! The app's side of Pillion's API: receive, push and produce.
+//! The app's side of Pillion's API: receive, push, produce and transform.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, LazyLock, Once};
 use std::thread;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -19,6 +20,8 @@ const NACK_ONE_IN: usize = 20;
 
 static RECEIPT_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""receipt":""#));
 static MARKED_KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""key":"s"#));
+static KEY_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""key":"#));
+static HEADERS_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#","headers":"#));
 static ATTEMPT_FIELD: LazyLock<Finder> = LazyLock::new(|| Finder::new(r#""attempt":"#));
 
 /// Receives until the app stops. Each call carries the acks for the batch before.
@@ -186,6 +189,53 @@ pub fn produce(app: &App, mut sidecar: Connection, workload: &Workload, topic: &
             workload.batch
         );
         app.count_batch(confirmed);
+    }
+    Ok(())
+}
+
+/// Acks each batch with a copy of each record's key and value, and notes how long the ack took.
+pub fn transform(
+    app: &App,
+    mut sidecar: Connection,
+    workload: &Workload,
+    topic: &str,
+) -> Result<()> {
+    let receive = json!({"max_records": workload.batch}).to_string();
+    let opening = format!(r#"{{"topic":"{topic}","#);
+    let mut ack = Vec::new();
+    while app.is_running() {
+        let batch = sidecar
+            .call("POST /v1/receive", "", receive.as_bytes())?
+            .body;
+        let Some((receipt, _)) = receipts(batch).next() else {
+            continue;
+        };
+        let is_first = ack.is_empty();
+        ack.clear();
+        ack.extend_from_slice(br#"{"receipts":[""#);
+        ack.extend_from_slice(receipt);
+        ack.extend_from_slice(br#""],"produce":["#);
+        let mut records = 0;
+        for at in KEY_FIELD.find_iter(batch) {
+            let length = HEADERS_FIELD
+                .find(&batch[at..])
+                .context("a record without headers")?;
+            ack.extend_from_slice(opening.as_bytes());
+            ack.extend_from_slice(&batch[at..at + length]);
+            ack.extend_from_slice(b"},");
+            records += 1;
+        }
+        ack.pop_if(|last| *last == b',');
+        ack.extend_from_slice(b"]}");
+        if is_first {
+            inspect(batch, records, workload)?;
+            let output = &serde_json::from_slice::<Value>(&ack)?["produce"][0];
+            ensure!(output["value"].is_string(), "no value in {output}");
+        }
+        let began = Instant::now();
+        sidecar.call("POST /v1/ack", "", &ack)?;
+        app.add_delays([began.elapsed().as_nanos() as u64]);
+        app.count_batch(records);
     }
     Ok(())
 }
