@@ -13,6 +13,7 @@ tests:
       - {series: 'pillion_rebalances_total{job="billing", instance="b", kind="revoke"}', values: 0x10 2+2x9 20x40}
       - {series: 'pillion_commit_failures_total{job="billing", instance="b", reason="illegal_generation"}', values: 0x10 3+3x9 30x40}
       - {series: 'pillion_uncommitted_age_seconds{job="billing", instance="b"}', values: 0x10 45 0 45 0x50}
+      - {series: 'pillion_outputs_waiting_seconds{job="billing", instance="b"}', values: 0x10 45 0 70 0x50}
       - {series: 'pillion_partition_lag{job="billing", instance="b", topic="orders", partition="0"}', values: 10x20 90000-1000x40}
       - {series: 'pillion_partition_backlog{job="billing", instance="b", topic="orders", partition="0"}', values: 10x20 90000-1000x40}
       - {series: 'pillion_partition_held_up{job="billing", instance="b", topic="orders", partition="0"}', values: 0x60}
@@ -116,6 +117,20 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: billing, reason: group_authorization_failed}
             exp_annotations: {summary: Commits of billing keep failing with group_authorization_failed}
+
+  - name: outputs that keep waiting are a stuck transaction, until it commits
+    interval: 1m
+    input_series:
+      - {series: 'pillion_outputs_waiting_seconds{job="billing", instance="a", pod="billing-0"}', values: 0+60x5 0x5}
+      - {series: 'pillion_outputs_waiting_seconds{job="billing", instance="b", pod="billing-1"}', values: 0.01x10}
+    alert_rule_test:
+      - {alertname: PillionTransactionStuck, eval_time: 2m, exp_alerts: []}
+      - alertname: PillionTransactionStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: billing, instance: a, pod: billing-0}
+            exp_annotations: {summary: billing-0 holds outputs that Kafka has not committed}
+      - {alertname: PillionTransactionStuck, eval_time: 7m, exp_alerts: []}
 
   - name: a record that holds its partition is stuck, and a slow app's old records are not
     interval: 1m

@@ -67,6 +67,14 @@ groups:
         annotations:
           summary: "{{ or $labels.pod $labels.instance }} holds acks that Kafka has not stored"
 
+      - alert: PillionTransactionStuck
+        # A broker's failover, or a rebalance that waits for an absent member, takes less.
+        expr: pillion_outputs_waiting_seconds > 60
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ or $labels.pod $labels.instance }} holds outputs that Kafka has not committed"
+
       - alert: PillionPartitionUnreadable
         expr: max without (code) (pillion_partition_limited{code=~"damaged|unreadable|batch_too_large"})
         for: 2m

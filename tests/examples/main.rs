@@ -60,6 +60,32 @@ fn the_webhook_is_correct() {
     stop_in_mid_flow(&broker, &sidecar, &mut app, 0);
 }
 
+#[test]
+fn the_transformer_is_correct() {
+    let broker = Embedded::start(2);
+    broker.controls().create_topic("invoices", 2, 1).unwrap();
+    let port = Port::claim();
+    let mut sidecar = (settings(&broker).set("produce.topics", "invoices"))
+        .set("api.listen", port.address())
+        .start();
+    sidecar.api.api_address = port.address();
+    let mut python = tool("python3", "python3");
+    python.arg("transformer.py");
+    let mut app = App::start(python.env("PILLION_URL", format!("http://{}", port.address())));
+    broker.topic.produce(orders(0..20));
+    work_through_a_restart_and_a_bad_record(&broker, &mut sidecar, &app);
+
+    let invoices = broker.topic.kafka.topic_named("invoices").read();
+    let expected = (0..40).map(|n| (format!("customer-{n}"), format!(r#"{{"invoice": {n}}}"#)));
+    let text = |bytes: &Option<Vec<u8>>| String::from_utf8(bytes.clone().unwrap()).unwrap();
+    let written = invoices
+        .iter()
+        .map(|it| (text(&it.record.key), text(&it.record.value)));
+    assert_eq!(BTreeSet::from_iter(written), BTreeSet::from_iter(expected));
+    assert_eq!(invoices.len(), 40);
+    stop_in_mid_flow(&broker, &sidecar, &mut app, 0);
+}
+
 fn check_worker(command: &mut Command, exit_code: i32) {
     let broker = Embedded::start(2);
     let port = Port::claim();
