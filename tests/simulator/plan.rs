@@ -150,6 +150,7 @@ impl Plan {
                 routes,
                 buffer_bytes: pick(rng, &[2 << 10, 8 << 10, 1 << 20]),
                 has_overflow_topic: rng.u8(..3) == 0,
+                is_transactional: false,
                 commit_interval: millis(rng, 0..300),
                 seed: rng.u64(..),
             },

@@ -165,6 +165,7 @@ impl World {
                 );
                 self.client().answer();
             }
+            Action::Transact(_) => unreachable!("no seed is transactional"),
             Action::Commit(commits) => self.send_commit(commits),
             Action::Close => {
                 let client = self.member.client.take().expect("a client to close");
