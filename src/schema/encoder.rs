@@ -1,15 +1,21 @@
 //! Encoding with one schema. Nothing here does I/O.
 
+#[cfg(test)]
+mod tests;
+
 use anyhow::anyhow;
 use jsonschema::{Retrieve, Uri, Validator};
 use serde_json::Value;
 
 use super::given::{Fit, misfit};
 use super::{Reference, SchemaType, avro, protobuf};
+use crate::json::DEPTH_MAX;
 
 /// A value is parsed into a tree, in which each member or item takes about 100 bytes.
 const PARTS_MAX: usize = 200_000;
 const CAUSE_BYTES_MAX: usize = 256;
+/// A relative `$ref` resolves only against a base.
+const BASE_URI: &str = "registry://schemas/";
 
 pub struct Encoder {
     pub id: u32,
@@ -58,8 +64,9 @@ impl Encoder {
             SchemaType::Protobuf => Plan::Protobuf(protobuf::compile(text, references)?),
             SchemaType::Json => {
                 let schema: Value = serde_json::from_str(text)?;
-                let mut options =
-                    jsonschema::options().with_retriever(Registered(references.to_vec()));
+                let mut options = jsonschema::options()
+                    .with_base_uri(BASE_URI)
+                    .with_retriever(Registered(references.to_vec()));
                 // As in Confluent's serializers.
                 if schema.get("$schema").is_none() {
                     options = options.with_draft(jsonschema::Draft::Draft7);
@@ -83,6 +90,10 @@ impl Encoder {
             return misfit("has over 200,000 commas and opening brackets; split it");
         }
         let value: Value = serde_json::from_str(json).or_else(|error| misfit(error.to_string()))?;
+        // It could not be decoded again.
+        if is_deeper(&value, DEPTH_MAX) {
+            return misfit(format!("is nested over {DEPTH_MAX} levels deep"));
+        }
         let mut out = Vec::with_capacity(json.len() + 8);
         out.push(0);
         out.extend(self.id.to_be_bytes());
@@ -98,6 +109,15 @@ impl Encoder {
     }
 }
 
+fn is_deeper(value: &Value, levels: usize) -> bool {
+    let is_too_deep = |inner| is_deeper(inner, levels - 1);
+    match value {
+        Value::Array(items) => levels == 0 || items.iter().any(is_too_deep),
+        Value::Object(members) => levels == 0 || members.values().any(is_too_deep),
+        _ => false,
+    }
+}
+
 fn validate(validator: &Validator, value: &Value) -> Fit {
     let Err(error) = validator.validate(value) else {
         return Ok(());
@@ -109,7 +129,7 @@ fn validate(validator: &Validator, value: &Value) -> Fit {
             .into_iter()
             .rfold(misfit, |misfit, step| match step.parse() {
                 Ok(index) => misfit.in_item(index),
-                Err(_) => misfit.in_member(step),
+                Err(_) => misfit.in_member(&step.replace("~1", "/").replace("~0", "~")),
             })
     })
 }

@@ -96,8 +96,13 @@ pub fn double(value: &Value) -> Fit<f64> {
 
 pub fn float(value: &Value) -> Fit<f32> {
     let wide = double(value)?;
-    match (wide as f32).is_finite() == wide.is_finite() {
-        true => Ok(wide as f32),
+    // Halfway between two floats, only the digits tell which is nearer.
+    let narrow = match wide.to_bits().trailing_zeros() {
+        28 => wide.to_string().parse().unwrap_or(wide as f32),
+        _ => wide as f32,
+    };
+    match narrow.is_finite() == wide.is_finite() {
+        true => Ok(narrow),
         false => misfit("is out of range"),
     }
 }

@@ -25,6 +25,7 @@ use super::writer::{Writer, calendar_time};
 use crate::record::Undecoded;
 
 pub struct Plan {
+    package: String,
     declared: Vec<Declared>,
     messages: Vec<Message>,
     /// For each enum, its names as JSON, sorted by number.

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rig::{Embedded, Record, Settings, Sidecar};
+use rig::{Embedded, Record, Settings, Sidecar, wait_until};
 use serde_json::{Value, json};
 
-use crate::wire::Connection;
+use crate::wire::{Connection, assert_error};
 
 const GUID: &str = "07070707-0707-0707-0707-070707070707";
 
@@ -25,8 +25,19 @@ fn start(
 
 pub fn start_with(
     settings: Settings,
-    mut script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
+    script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
 ) -> (Sidecar, Requests) {
+    let (url, requests) = registry(script);
+    let settings = (settings.set("schema_registry.url", url))
+        .set("delivery.key_format", "schema")
+        .set("delivery.value_format", "schema");
+    (settings.start(), requests)
+}
+
+/// Its URL. It stops at any request but a GET.
+fn registry(
+    mut script: impl FnMut(&str) -> (&'static str, Value) + Send + 'static,
+) -> (String, Requests) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (url, requests) = (
         format!("http://{}", listener.local_addr().unwrap()),
@@ -36,22 +47,15 @@ pub fn start_with(
     thread::spawn(move || {
         for stream in listener.incoming() {
             let mut connection = Connection::over(stream.unwrap());
-            let target = connection
-                .read()
-                .first_line
-                .split(' ')
-                .nth(1)
-                .unwrap()
-                .to_owned();
+            let line = connection.read().first_line;
+            let rest = line.strip_prefix("GET ").expect("only reads");
+            let target = rest.split(' ').next().unwrap().to_owned();
             let (status, body) = script(&target);
             seen.lock().unwrap().push((target, Instant::now()));
             connection.answer(status, &body.to_string());
         }
     });
-    let settings = (settings.set("schema_registry.url", url))
-        .set("delivery.key_format", "schema")
-        .set("delivery.value_format", "schema");
-    (settings.start(), requests)
+    (url, requests)
 }
 
 pub fn avro(fields: &[(&str, &str)]) -> (&'static str, Value) {
@@ -216,4 +220,72 @@ fn a_registry_that_asks_for_a_wait_gets_it_however_many_workers_wait() {
     let requests = requests.lock().unwrap();
     assert_eq!(requests.len(), 2);
     assert!(requests[1].1 - requests[0].1 >= Duration::from_secs(2));
+}
+
+#[test]
+fn a_produced_value_is_encoded_with_its_subjects_latest_schema() {
+    let broker = Embedded::start(1);
+    let latest = Arc::new(Mutex::new(("500", json!({}))));
+    let served = latest.clone();
+    let (url, requests) = registry(move |target| match target {
+        "/subjects/orders-value/versions/latest" => served.lock().unwrap().clone(),
+        _ => ("404", json!({"error_code": 40401})),
+    });
+    let register = |id: u8, fields: &[(&str, &str)]| {
+        let (status, mut body) = avro(fields);
+        body["id"] = id.into();
+        *latest.lock().unwrap() = (status, body);
+    };
+    let sidecar = (broker.sidecar().set("schema_registry.url", url))
+        .set("produce.topics", "orders")
+        .set("produce.value_format", "schema")
+        .start();
+    let produce = |record: &Value| sidecar.post("/v1/produce", json!({"records": [record]}));
+    let headers = json!([{"name": "__value_schema_id", "value": "x"}, {"name": "a", "value": "b"}]);
+    let old = json!({"topic": "orders", "value": {"n": 1}, "headers": headers});
+    let new = json!({"topic": "orders", "value": {"n": 1, "m": 2}});
+
+    assert_error(&produce(&old), 503, "registry_unavailable");
+    let stray = json!({"topic": "orders", "value": 1, "subject": "refunds"});
+    let message = assert_error(&produce(&stray), 400, "bad_request");
+    assert!(message.contains(r#"subject "refunds""#), "{message}");
+
+    register(1, &[("n", "int")]);
+    produce(&old).ok::<Value>();
+    assert_eq!(
+        assert_error(&produce(&new), 400, "bad_request"),
+        "records[0].value.m: is not a field of the schema"
+    );
+    register(2, &[("n", "int"), ("m", "int")]);
+    wait_until("the new version is used", || produce(&new).status == 200);
+
+    // The schema that is known serves on through an outage.
+    *latest.lock().unwrap() = ("500", json!({}));
+    let asked = requests.lock().unwrap().len();
+    wait_until("the registry is asked again", || {
+        assert_error(&produce(&old), 400, "bad_request");
+        requests.lock().unwrap().len() > asked
+    });
+    let receipt = &sidecar.take(1)[0].receipt;
+    let tombstone = json!({"topic": "orders", "value": null});
+    let raw = json!({"topic": "orders", "value": "AQ==", "value_encoding": "base64"});
+    let ack = json!({"receipts": [receipt], "produce": [new, tombstone, raw]});
+    sidecar.post("/v1/ack", ack).ok::<Value>();
+
+    let stored = Vec::from_iter(broker.topic.read().into_iter().map(|it| it.record));
+    assert_eq!(
+        stored[0].headers,
+        Record::default().header("a", "b").headers
+    );
+    let second = || framed(2, &[2, 4]).value;
+    assert_eq!(
+        Vec::from_iter(stored.into_iter().map(|it| it.value)),
+        [
+            framed(1, &[2]).value,
+            second(),
+            second(),
+            None,
+            Some(vec![1])
+        ]
+    );
 }

@@ -1,5 +1,6 @@
 //! The `schema` format against Confluent's own Python serializers. Needs Python 3.11 or later.
 
+use std::collections::BTreeMap;
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -8,6 +9,7 @@ use std::time::Duration;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use rig::*;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/kafka/schema");
@@ -87,22 +89,73 @@ impl Registry {
     }
 }
 
-/// Returns the deliveries, having had Confluent's deserializers check them.
-fn compare_with_confluent(format: &str) -> Vec<Value> {
-    /// The text is kept because `Value` would round an integer beyond 64 bits.
-    #[derive(serde::Deserialize)]
-    struct RawBatch {
-        records: Vec<Box<serde_json::value::RawValue>>,
-    }
+/// Each member's text is kept, because `Value` would round an integer beyond 64 bits.
+#[derive(serde::Deserialize, serde::Serialize)]
+struct RawBatch {
+    records: Vec<BTreeMap<String, Box<RawValue>>>,
+}
 
+/// Produces the deliveries to a new topic, each with the schema that it came with.
+fn produce_again(
+    registry: &Registry,
+    sidecar: &Sidecar,
+    from: &Topic,
+    mut batch: RawBatch,
+) -> Topic {
+    // Only a subject's latest schema is used, so each also gets a subject of its own.
+    let store = std::fs::read(registry.scratch.path().join("store.json")).unwrap();
+    let mut entries: Vec<Value> = serde_json::from_slice(&store).unwrap();
+    for mut entry in entries.clone() {
+        entry["subject"] = format!("only-{}", entry["id"]).into();
+        entries.push(entry);
+    }
+    registry
+        .scratch
+        .write("store.json", json!(entries).to_string());
+
+    let copy = Kafka::shared().topic(1);
+    for record in &mut batch.records {
+        let id = record.get("value_schema_id").map(|id| format!("only-{id}"));
+        let is_reason = record["value"].get() == r#"{"text":"late"}"#;
+        for (name, value) in [
+            ("topic", Some(copy.name.clone())),
+            ("key_subject", Some(format!("{}-key", from.name))),
+            ("subject", id),
+            ("message", is_reason.then(|| "shop.Refund.Reason".into())),
+        ] {
+            record.insert(name.into(), to_raw_value(&value).unwrap());
+        }
+    }
+    let request = reqwest::blocking::Client::builder()
+        .no_proxy()
+        .build()
+        .unwrap()
+        .post(sidecar.url("/v1/produce"));
+    Reply::to(request.json(&batch)).unwrap().ok::<Value>();
+    assert_eq!(copy.log_ends(), from.log_ends());
+    copy
+}
+
+/// Returns the deliveries. Confluent's deserializers have read the same values from the records
+/// that Confluent's serializers wrote, and from those that the sidecar made of the deliveries.
+fn compare_with_confluent(format: &str) -> Vec<Value> {
     let registry = Registry::start();
     let (topic, count) = registry.write_samples(format);
-    let sidecar = registry.sidecar(&topic.group()).start();
+    let sidecar = (registry.sidecar(&topic.group()))
+        .set("produce.topics", "^.*")
+        .set("produce.key_format", "schema")
+        .set("produce.value_format", "schema")
+        .start();
     let request = json!({"min_records": count, "wait_ms": 60_000});
     let batch: RawBatch = sidecar.post("/v1/receive", request).ok();
     let text = serde_json::to_string(&batch.records).unwrap();
     let file = registry.scratch.write("deliveries.json", &text);
-    assert_eq!(registry.confluent(format, &topic, Some(file)), count);
+    assert_eq!(
+        registry.confluent(format, &topic, Some(file.clone())),
+        count
+    );
+    let copy = produce_again(&registry, &sidecar, &topic, batch);
+    assert_eq!(registry.confluent(format, &copy, Some(file)), count);
 
     let records: Vec<Value> = serde_json::from_str(&text).unwrap();
     assert_eq!(records[0]["key"], "order-0");
@@ -113,7 +166,7 @@ fn compare_with_confluent(format: &str) -> Vec<Value> {
 }
 
 #[test]
-fn avro_decodes_as_confluents_deserializer_does() {
+fn avro_decodes_and_encodes_as_confluent_does() {
     let order = &compare_with_confluent("avro")[1]["value"];
     assert_eq!(order["id"], i64::MAX);
     assert_eq!(order["total"], "-1234567890123456789012345678901234.5600");
@@ -121,7 +174,7 @@ fn avro_decodes_as_confluents_deserializer_does() {
 }
 
 #[test]
-fn protobuf_decodes_as_confluents_deserializer_does() {
+fn protobuf_decodes_and_encodes_as_confluent_does() {
     let records = compare_with_confluent("protobuf");
     assert_eq!(records[1]["value"]["id"], "9223372036854775807");
     assert_eq!(records[1]["value"]["total"], "-12.30");
@@ -129,7 +182,7 @@ fn protobuf_decodes_as_confluents_deserializer_does() {
 }
 
 #[test]
-fn json_schema_decodes_as_confluents_deserializer_does() {
+fn json_schema_decodes_and_encodes_as_confluent_does() {
     let order = &compare_with_confluent("json")[1]["value"];
     assert_eq!(order["lines"][0]["share"], 0.1);
 }

@@ -211,7 +211,9 @@ fn bytes_of(of: &Type, value: &Value) -> Fit<Vec<u8>> {
             bytes.extend(expect(number, "a UUID")?.to_be_bytes());
         }
         Type::Duration => {
-            for name in ["months", "days", "milliseconds"] {
+            let names = ["months", "days", "milliseconds"];
+            given::refuse_unknown(given::object(value)?, |name| names.contains(&name))?;
+            for name in names {
                 let number: u32 = given::integer(&value[name]).map_err(|it| it.in_member(name))?;
                 bytes.extend(number.to_le_bytes());
             }
@@ -247,7 +249,9 @@ fn ticks(clock: Clock, digits: u8, value: &Value) -> Fit<i64> {
         (None, Clock::OfDay) if digits == 3 => return given::integer::<i32>(value).map(i64::from),
         (None, _) => return given::integer(value),
         (Some(text), Clock::OfDay) => expect(
-            text.parse::<Time>().ok(),
+            // The parser would drop a date or an offset.
+            (text.parse::<Time>().ok())
+                .filter(|_| text.bytes().all(|it| b":.0123456789".contains(&it))),
             "a time of day such as \"10:00:00\"",
         )?
         .duration_since(Time::MIN),

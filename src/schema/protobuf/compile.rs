@@ -25,6 +25,7 @@ pub fn compile(text: &str, references: &[Reference]) -> Result<Plan> {
         messages.push(compiler.message(&descriptor));
     }
     Ok(Plan {
+        package: root.package().into(),
         declared,
         messages,
         enums: compiler.enums,

@@ -5,24 +5,52 @@ use jiff::SignedDuration;
 use prost_reflect::prost::encoding::{WireType, encode_key, encode_varint};
 use serde_json::Value;
 
-use super::{Count, Field, Form, Kind, Message, NANOS_PER_SECOND, Plan};
+use super::{Count, Declared, Field, Form, Kind, Message, NANOS_PER_SECOND, Plan};
 use crate::schema::given::{self, Fit, expect, misfit};
 use crate::schema::wire::{put_signed, zigzag};
-use crate::schema::writer::name_in;
+use crate::schema::writer::{calendar_time, name_in};
+
+/// Protobuf's own limit, 10,000 years.
+const DURATION_SECONDS_MAX: u64 = 315_576_000_000;
 
 impl Plan {
-    /// Appends the index of a top-level message, by default the first, and then the message.
+    /// Appends the indexes of a message, by default the first, and then the message.
     pub fn encode(&self, message: Option<&str>, value: &Value, out: &mut Vec<u8>) -> Fit {
-        let wanted = message.and_then(|name| name.rsplit('.').next());
-        let mut declared = self.declared.iter();
-        let Some(index) = declared.position(|it| wanted.is_none_or(|name| it.name == name)) else {
-            return misfit("its schema has no such message at the top level");
+        let in_package = message.and_then(|name| {
+            let name = name.trim_start_matches('.').strip_prefix(&self.package)?;
+            self.find(name.strip_prefix('.')?)
+        });
+        let first = self.declared.first().map(|it| it.name.as_str());
+        let found = in_package.or_else(|| self.find(message.or(first)?));
+        let Some(path) = found else {
+            return misfit("its schema has no such message");
         };
-        if index > 0 {
-            put_signed(out, 1);
+        if path.iter().any(|(_, declared)| declared.maps_before > 0) {
+            return misfit(
+                "its message follows a map field, so readers disagree on its index; \
+                 declare it at the top level",
+            );
         }
-        put_signed(out, index as i64);
-        self.put_message(&self.messages[self.declared[index].message], value, out)
+        // The first message has a short form.
+        if !matches!(path[..], [(0, _)]) {
+            put_signed(out, path.len() as i64);
+        }
+        for (index, _) in &path {
+            put_signed(out, *index as i64);
+        }
+        let (_, declared) = path[path.len() - 1];
+        self.put_message(&self.messages[declared.message], value, out)
+    }
+
+    /// Each step to a name such as `Outer.Inner`, with its index.
+    fn find(&self, name: &str) -> Option<Vec<(usize, &Declared)>> {
+        let mut scope = &self.declared;
+        let steps = name.split('.').map(|step| {
+            let found = scope.iter().enumerate().find(|(_, it)| it.name == step)?;
+            scope = &found.1.nested;
+            Some(found)
+        });
+        steps.collect()
     }
 
     fn put_message(&self, message: &Message, value: &Value, out: &mut Vec<u8>) -> Fit {
@@ -41,10 +69,9 @@ impl Plan {
                 return self.put_field(&message.fields[index], value, out);
             }
             Form::Timestamp => {
-                let (nanos, second) = (
-                    given::time(value, true)?.as_nanos(),
-                    NANOS_PER_SECOND.into(),
-                );
+                let since = given::time(value, true)?;
+                expect(calendar_time(since), "in the years 1 to 9999")?;
+                let (nanos, second) = (since.as_nanos(), NANOS_PER_SECOND.into());
                 [
                     (nanos.div_euclid(second) as i64).into(),
                     (nanos.rem_euclid(second) as i64).into(),
@@ -52,11 +79,16 @@ impl Plan {
                 ]
             }
             Form::Duration => {
-                let text = value.as_str().filter(|it| it.ends_with('s'));
+                let is_number = |text: &str| text.bytes().all(|it| b"-.0123456789".contains(&it));
+                let text =
+                    (value.as_str()).filter(|it| it.strip_suffix('s').is_some_and(is_number));
                 let span: SignedDuration = expect(
                     text.and_then(|it| it.parse().ok()),
                     "seconds such as \"1.5s\"",
                 )?;
+                if span.as_secs().unsigned_abs() > DURATION_SECONDS_MAX {
+                    return misfit("is out of range");
+                }
                 [
                     span.as_secs().into(),
                     span.subsec_nanos().into(),

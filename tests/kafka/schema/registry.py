@@ -50,6 +50,8 @@ def answer(method: str, path: list[str], request: Json) -> Json | int:
     match method, path:
         case "GET", ["schemas", "ids", number]:
             return find(entries, id=int(number)) or 40403
+        case "GET", ["subjects", subject, "versions", "latest"]:
+            return find(entries[::-1], subject=subject) or 40401
         case "GET", ["subjects", subject, "versions", version]:
             return find(entries, subject=subject, version=int(version)) or 40402
         case "POST", ["subjects", subject]:
