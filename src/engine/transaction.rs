@@ -65,6 +65,7 @@ pub(super) struct Transaction {
     /// In the order in which they are written.
     entries: Vec<Entry>,
     bytes: usize,
+    letter_bytes: usize,
     needs: Vec<Need>,
     /// Why the settled writes can never be committed.
     doom: Option<Reason>,
@@ -90,6 +91,12 @@ pub(super) enum Stage {
     Committing,
 }
 
+impl Write {
+    fn is_letter(&self) -> bool {
+        matches!(self.content, Content::Letter(_))
+    }
+}
+
 impl fmt::Debug for Write {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.id.fmt(f)
@@ -109,6 +116,11 @@ impl Transaction {
         self.entries.len()
     }
 
+    /// A dead letter keeps its record until the commit, so it counts against the buffer.
+    pub fn letter_bytes(&self) -> usize {
+        self.letter_bytes
+    }
+
     pub fn has_room(&self, now: Instant) -> bool {
         let is_old = matches!(self.stage, Stage::Open(began) if now >= began + GATHER_TIME);
         self.bytes < BYTES_MAX && !is_old
@@ -116,6 +128,7 @@ impl Transaction {
 
     pub fn add(&mut self, write: Write, bytes: usize) {
         self.bytes += bytes;
+        self.letter_bytes += bytes * usize::from(write.is_letter());
         self.entries.push(Entry {
             write,
             places: Vec::new(),
@@ -227,7 +240,10 @@ impl Transaction {
 
     fn take(&mut self, which: impl Fn(&Entry) -> bool) -> Vec<Entry> {
         let taken = Vec::from_iter(self.entries.extract_if(.., |entry| which(entry)));
-        self.bytes -= taken.iter().map(|entry| entry.bytes).sum::<usize>();
+        for entry in &taken {
+            self.bytes -= entry.bytes;
+            self.letter_bytes -= entry.bytes * usize::from(entry.write.is_letter());
+        }
         taken
     }
 }

@@ -10,7 +10,6 @@ use crate::engine::ids::{Ownership, Reason, RouteId, Ticket};
 use crate::engine::partition::Partitions;
 use crate::engine::policy::{Cause, Decline, DeclineKind, Policy, Setback, Verdict};
 use crate::engine::schedule::{Delivery, Lease, Outcome, Receipt, Refusal, Refused};
-use crate::engine::settings::DELAY_MAX;
 use crate::engine::store::Mark;
 
 #[derive(Clone, Debug)]
@@ -112,7 +111,7 @@ impl Engine {
         }
         self.wakeups.watchers |= self.leases.end_if_done(number);
         // What is left of it has been acked, and waits for the broker.
-        self.leases.set_deadline(number, now + DELAY_MAX);
+        self.leases.stop_timing(number);
         self.sync_answered(now, touched);
     }
 

@@ -302,6 +302,7 @@ impl Engine {
 
     pub(super) fn budget(&self) -> Budget {
         Budget::of(self.settings.buffer_bytes, &self.partitions)
+            .holding(self.transaction.letter_bytes())
     }
 
     fn refill(

@@ -160,6 +160,7 @@ impl Engine {
             .collect(),
             refused: Refusal::ALL.map(|refusal| (refusal, self.refused[refusal as usize])),
             buffer_bytes: self.leases.open_bytes()
+                + self.transaction.letter_bytes()
                 + self.partitions.iter().map(bytes).sum::<usize>(),
             withheld,
             uncommitted_age: now.saturating_duration_since(uncommitted.min().unwrap_or(now)),

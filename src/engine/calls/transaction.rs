@@ -186,6 +186,9 @@ impl Engine {
     }
 
     fn end_settled_writes(&mut self, failure: Option<NotWritten>) {
+        let freed_bytes = self.transaction.letter_bytes();
+        self.wakeups.reader |= self.demand.note_freed(freed_bytes);
+        self.wakeups.rereader |= freed_bytes > 0 && self.passes.is_out_of_room();
         for Entry { write, places, .. } in self.transaction.take_settled() {
             if let Content::Outputs(_) = write.content {
                 self.outputs

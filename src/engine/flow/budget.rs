@@ -37,6 +37,12 @@ impl Budget {
         }
     }
 
+    /// With records that no partition holds any longer.
+    pub fn holding(mut self, bytes: usize) -> Self {
+        self.held += bytes;
+        self
+    }
+
     pub(super) fn free(self) -> usize {
         self.bytes.saturating_sub(self.held)
     }

@@ -182,6 +182,13 @@ impl Leases {
         }
     }
 
+    /// It stays open with no deadline to watch, unless it is extended.
+    pub fn stop_timing(&mut self, number: u64) {
+        if let Some(deadline) = self.by_number.get(&number).and_then(|it| it.deadline) {
+            self.deadlines.remove(&(deadline, number));
+        }
+    }
+
     /// One unanswered record keeps its whole lease, so open leases count against the buffer.
     pub fn open_bytes(&self) -> usize {
         self.open_deliveries * size_of::<Delivery>()
