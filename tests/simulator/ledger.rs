@@ -4,6 +4,7 @@
 
 mod checkers;
 mod loan;
+mod outputs;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +14,8 @@ use pillion::record::PartitionId;
 
 use self::loan::Loan;
 pub use self::loan::{Name, Verb};
+use self::outputs::Account;
+pub use self::outputs::Source;
 use crate::broker::{Entry, Log, anchors};
 use crate::plan::Plan;
 
@@ -29,6 +32,8 @@ pub struct Ledger {
     open_loans: Vec<usize>,
     /// Each partition's serials that have ever settled, or that a seek or a peer passed over.
     finished: Vec<BTreeSet<u32>>,
+    /// By partition.
+    accounts: Vec<Account>,
     pub reached: BTreeSet<&'static str>,
 }
 
@@ -85,6 +90,7 @@ impl Ledger {
             loans: Vec::new(),
             open_loans: Vec::new(),
             finished: vec![BTreeSet::new(); logs.len()],
+            accounts: vec![Account::default(); logs.len()],
             reached: BTreeSet::new(),
         }
     }
@@ -105,8 +111,10 @@ impl Ledger {
 
     /// `passed` has the offsets and serials of the records that the start passes over.
     pub fn begin(&mut self, log: &Log, start: &Start, passed: Vec<(i64, u32)>) {
+        let partition = self.partition(&log.id);
+        self.accounts[partition].note_start();
         self.begin_as(Ownership {
-            partition: self.partition(&log.id),
+            partition,
             topic_id: start.origin.topic,
             unsettled: Vec::new(),
             settled: passed.into_iter().collect(),
@@ -118,6 +126,7 @@ impl Ledger {
 
     pub fn seek(&mut self, partition: usize, log: &Log, to: i64) {
         self.pass_over(log, to);
+        self.accounts[partition].note_seek(self.ownerships.len(), to);
         let before = log.entries.iter().filter(|entry| entry.offset < to);
         self.begin_as(Ownership {
             unsettled: Vec::new(),
@@ -234,7 +243,7 @@ impl Ledger {
         self.ownerships.push(ownership);
     }
 
-    fn is_current(&self, ownership: usize) -> bool {
+    pub fn is_current(&self, ownership: usize) -> bool {
         self.current[self.ownerships[ownership].partition] == Some(ownership)
     }
 }

@@ -11,12 +11,13 @@ mod plan;
 mod scripted;
 mod world;
 
-use std::collections::BTreeSet;
 use std::{env, thread};
 
 use world::World;
 
-const SEEDS: u64 = 4_000;
+const SEEDS: u64 = 2_500;
+/// Each situation must come in one of this many seeds.
+const RAREST: u64 = 400;
 
 /// What the seeds must reach between them, or the checkers have had nothing to check.
 const SITUATIONS: &[&str] = &[
@@ -44,6 +45,11 @@ const SITUATIONS: &[&str] = &[
     "other keys went on",
     "out of range",
     "out_of_order",
+    "outputs behind a failure",
+    "outputs failed",
+    "outputs not taken",
+    "outputs outlived their ownership",
+    "outputs written",
     "overtaken",
     "paced",
     "planned handover",
@@ -58,7 +64,24 @@ const SITUATIONS: &[&str] = &[
     "suspect named",
     "topic denied",
     "topic recreated",
+    "transaction",
+    "transaction aborted",
+    "transaction crashed",
+    "transaction fenced",
+    "transaction landed after its client",
+    "transaction lost its coordinator",
+    "transaction repeated",
+    "transaction spoiled",
+    "transaction under KIP-848",
+    "transaction under cooperative",
+    "transaction under eager",
+    "transaction with a dead letter",
+    "transaction with a snapshot",
+    "transaction write failed",
+    "transaction write refused",
     "unconfirmed",
+    "unknown outcome that did not land",
+    "unknown outcome that landed",
     "watch stored",
     "went back",
 ];
@@ -71,7 +94,7 @@ fn every_seeded_schedule_keeps_the_promises_and_drains() {
     }
     let seeds = number_from("PILLION_SEEDS").unwrap_or(SEEDS);
     let threads = thread::available_parallelism().unwrap().get();
-    let reached: BTreeSet<&str> = thread::scope(|scope| {
+    let reached: Vec<&str> = thread::scope(|scope| {
         let runs: Vec<_> = (0..threads as u64)
             .map(|first| scope.spawn(move || run_all((first..seeds).step_by(threads))))
             .collect();
@@ -79,14 +102,15 @@ fn every_seeded_schedule_keeps_the_promises_and_drains() {
             .flat_map(|run| run.join().expect("a seed failed; see above"))
             .collect()
     });
-    let missed: Vec<_> = SITUATIONS
-        .iter()
-        .filter(|&s| !reached.contains(s))
-        .collect();
-    assert!(missed.is_empty(), "no seed reached {missed:?}");
+    let count = |name| reached.iter().filter(|&it| it == name).count() as u64;
+    let mut counts = Vec::from_iter(SITUATIONS.iter().map(|name| (count(name), name)));
+    counts.sort_unstable();
+    println!("seeds that reached each situation: {counts:?}");
+    counts.retain(|&(count, _)| count < seeds / RAREST);
+    assert!(counts.is_empty(), "too few seeds reached {counts:?}");
 }
 
-fn run_all(seeds: impl Iterator<Item = u64>) -> BTreeSet<&'static str> {
+fn run_all(seeds: impl Iterator<Item = u64>) -> Vec<&'static str> {
     seeds
         .flat_map(|seed| {
             let _running = Running(seed);

@@ -45,6 +45,8 @@ pub struct Plan {
     pub has_old_commits: bool,
     /// Commits of one topic are refused during the storm.
     pub is_a_topic_denied: bool,
+    /// How many acks carry outputs.
+    pub outputs_percent: u8,
     pub odds: Odds,
 }
 
@@ -58,6 +60,8 @@ pub enum Fault {
     Fence,
     FailClient,
     Stop,
+    /// A stop that keeps the seat, while its commit waits behind a join.
+    StopBehindJoin,
     Leave,
     Reconnect,
     Crash,
@@ -87,6 +91,7 @@ pub struct Odds {
     pub commit_fails: u8,
     pub lookup_fails: u8,
     pub letter_fails: u8,
+    pub write_fails: u8,
 }
 
 impl Plan {
@@ -128,6 +133,55 @@ impl Plan {
                 (plan.backlog, plan.storm) = (300, Duration::from_secs(4));
                 plan.settings.commit_interval = Duration::from_millis(250);
             }
+            3 => {
+                plan.group.protocol = Protocol::Cooperative;
+                (plan.faults, plan.backlog) = (vec![Fault::StopBehindJoin], 300);
+            }
+            // So many scattered records fail that only a snapshot can list them.
+            4 | 5 => {
+                (plan.partitions, plan.keys, plan.hot_percent) = (1, 200, 0);
+                (plan.backlog, plan.largest_value, plan.poison_every) = (200, 0, Some(3));
+                let fault = pick(
+                    rng,
+                    &[
+                        Fault::Crash,
+                        Fault::Rebalance,
+                        Fault::LoseSnapshots,
+                        Fault::Seek,
+                    ],
+                );
+                plan.faults = vec![fault, Fault::Skip, Fault::Skip, Fault::Skip];
+                plan.settings.commit_interval = Duration::from_millis(100);
+                plan.settings.is_transactional = rng.bool();
+                (plan.metadata_limit, plan.settings.has_overflow_topic) = (250, true);
+                (plan.settings.buffer_bytes, plan.storm) = (1 << 20, Duration::from_secs(3));
+                let route = &mut plan.settings.routes[0];
+                (route.ordering, route.dead_letter, route.max_rate) = (Ordering::None, None, None);
+                (route.filter, route.delay, route.schemas_of) = (None, Duration::ZERO, None);
+                route.retry.delays = vec![Duration::from_secs(1)];
+                (plan.odds, plan.outputs_percent) = (
+                    Odds {
+                        snapshot_fails: percent(rng),
+                        commit_fails: percent(rng),
+                        ..Odds::default()
+                    },
+                    90,
+                );
+                (plan.wants[0].max_records, plan.wants[0].max_bytes) = (8, 4 << 20);
+            }
+            // Writes meet the group's faults, and no change to the log excuses a repeat.
+            6..=9 => {
+                use Fault::*;
+                (plan.settings.is_transactional, plan.outputs_percent) = (true, 90);
+                (plan.odds.commit_fails, plan.poison_every) = (pick(rng, &[8, 35]), None);
+                (plan.metadata_limit, plan.backlog) = (metadata::DEFAULT_LIMIT, 100);
+                let faults = [Rebalance, Overtake, Evict, CutOff, Fence, Crash, Stop, Seek];
+                plan.faults = vec![
+                    pick(rng, &faults),
+                    pick(rng, &[Fence, Crash, Seek, Overtake]),
+                    Rebalance,
+                ];
+            }
             _ => {}
         }
         plan.has_old_commits &= plan.metadata_limit == metadata::DEFAULT_LIMIT;
@@ -150,7 +204,7 @@ impl Plan {
                 routes,
                 buffer_bytes: pick(rng, &[2 << 10, 8 << 10, 1 << 20]),
                 has_overflow_topic: rng.u8(..3) == 0,
-                is_transactional: false,
+                is_transactional: rng.u8(..5) < 2,
                 commit_interval: millis(rng, 0..300),
                 seed: rng.u64(..),
             },
@@ -214,6 +268,7 @@ impl Plan {
             does_ordering_change: rng.u8(..3) == 0,
             has_old_commits: rng.u8(..3) == 0,
             is_a_topic_denied: rng.u8(..8) == 0,
+            outputs_percent: pick(rng, &[0, 30, 90]),
             odds: Odds {
                 worker_crashes: percent(rng),
                 late: percent(rng),
@@ -227,6 +282,7 @@ impl Plan {
                 commit_fails: percent(rng),
                 lookup_fails: percent(rng),
                 letter_fails: 2 * percent(rng),
+                write_fails: percent(rng),
             },
         }
     }

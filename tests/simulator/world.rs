@@ -11,20 +11,23 @@ mod handovers;
 mod lookups;
 mod member;
 mod operator;
+mod outputs;
 mod pacing;
 mod reader;
+mod transactions;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use pillion::engine::{Clock, Engine, OverflowWrite, Stream, Ticket, Wakeups, WatchId};
+use pillion::engine::{Clock, Engine, OverflowWrite, Stream, Ticket, Wakeups, WatchId, WriteId};
 use pillion::group;
 use pillion::record::Record;
 use pillion::record::{SchemaKey, SchemaName};
 
 use self::app::{Request, Waiter};
 use self::member::Member;
+use self::outputs::Ack;
 use self::reader::Cursor;
 use crate::broker::{BEGAN_MS, Log};
 use crate::coordinator::Coordinator;
@@ -66,6 +69,7 @@ pub struct World {
     lent_at: [Vec<Instant>; 2],
     waiters: Vec<Waiter>,
     watches: Vec<Watch>,
+    acks: BTreeMap<WriteId, Ack>,
 }
 
 #[derive(Debug)]
@@ -89,6 +93,8 @@ enum Event {
     Mend,
     Rejoin,
     WriteEnds(Write),
+    OutputsEnd(WriteId),
+    TransactEnds,
     SnapshotEnds(Snapshot),
     SchemaEnds(SchemaKey),
 }
@@ -152,6 +158,7 @@ impl World {
             lent_at: Default::default(),
             waiters: Vec::new(),
             watches: Vec::new(),
+            acks: BTreeMap::new(),
             logs,
             plan,
             rng,
@@ -252,6 +259,8 @@ impl World {
             }
             Event::Rejoin => self.command(group::Command::Rejoin),
             Event::WriteEnds(write) => self.end_write(write),
+            Event::OutputsEnd(id) => self.end_outputs(id),
+            Event::TransactEnds => self.end_transact(),
             Event::SnapshotEnds(Snapshot(write)) => self.end_snapshot(write),
             Event::SchemaEnds(id) => self.end_schema(id),
         }
@@ -270,6 +279,8 @@ impl World {
                 self.wake_receivers(routes);
             } else if std::mem::take(&mut woken.letters) {
                 self.write_letters();
+            } else if std::mem::take(&mut woken.outputs) {
+                self.write_outputs();
             } else if std::mem::take(&mut woken.member) {
                 self.run_member();
             } else if std::mem::take(&mut woken.reader) {
@@ -299,6 +310,7 @@ impl World {
         self.woken.overflow |= new.overflow;
         self.woken.schemas |= new.schemas;
         self.woken.letters |= new.letters;
+        self.woken.outputs |= new.outputs;
         self.woken.timer |= new.timer;
     }
 
@@ -368,10 +380,12 @@ impl World {
             && self.logs.iter().all(is_done)
             && self.engine.is_committed(&self.engine.owned())
             && self.timer.is_none()
-            && !self
-                .agenda
-                .values()
-                .any(|event| matches!(event, Event::WriteEnds(_)));
+            && !self.agenda.values().any(|event| {
+                matches!(
+                    event,
+                    Event::WriteEnds(_) | Event::OutputsEnd(_) | Event::TransactEnds
+                )
+            });
         let is_late = self.now > self.began + self.plan.storm + LONGEST_CALM;
         assert!(has_drained || !is_late, "calm: it does not drain");
         has_drained
@@ -383,9 +397,13 @@ impl World {
             .for_each(|log| self.ledger.check_all_finished(log));
         let snapshot = self.engine.snapshot(self.now);
         assert_eq!(
-            (snapshot.buffer_bytes, snapshot.withheld),
-            (0, 0),
-            "calm: bytes and withheld"
+            (
+                snapshot.buffer_bytes,
+                snapshot.withheld,
+                snapshot.output_bytes
+            ),
+            (0, 0, 0),
+            "calm: bytes, withheld and outputs"
         );
         for partition in snapshot.partitions {
             let left = (
@@ -401,6 +419,7 @@ impl World {
                 "calm: held, leased, lag, backlog and limit"
             );
         }
+        assert!(self.acks.is_empty(), "P11: an ack never ends");
         assert!(self.watches.is_empty(), "calm: a watch never ends");
         assert!(
             self.engine.poll_timeout().is_none(),

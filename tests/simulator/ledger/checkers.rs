@@ -244,12 +244,13 @@ impl Ledger {
     /// The timer was told of every lease that ends before `now`.
     pub fn check_none_overdue(&self, now: Instant) {
         for &loan in &self.open_loans {
-            let is_overdue = self.loans[loan].deadline < now && self.holding(loan).next().is_some();
+            let is_overdue = self.loans[loan].deadline < now
+                && self.holding(loan).any(|it| it.state == State::Open);
             assert!(!is_overdue, "wake-up: loan {loan} has outlived its lease");
         }
     }
 
-    fn on_lease(&self) -> impl Iterator<Item = &Item> {
+    pub(super) fn on_lease(&self) -> impl Iterator<Item = &Item> {
         self.open_loans.iter().flat_map(|&loan| self.holding(loan))
     }
 }

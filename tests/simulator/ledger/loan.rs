@@ -1,11 +1,12 @@
 //! Batches as the app holds them, and what each answer should do.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Instant;
 
 use pillion::engine::{Batch, Receipt, Refusal, RouteId};
 
-use super::Ledger;
+use super::{Ledger, Source};
 use crate::broker::{Entry, Log};
 
 pub struct Loan {
@@ -27,10 +28,18 @@ pub(super) struct Item {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum State {
     Open,
+    /// Acked with outputs that are not written yet.
+    Writing,
     Expired,
     Answered(Verb),
     /// An earlier record of its run went back.
     Overtaken,
+}
+
+impl State {
+    fn holds_lane(self) -> bool {
+        matches!(self, Self::Open | Self::Writing)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -118,6 +127,64 @@ impl Ledger {
         refusals.max().flatten()
     }
 
+    /// The records that an ack with outputs would be for, each once.
+    pub fn open_records(&self, names: &[Name]) -> Vec<Name> {
+        let named = names
+            .iter()
+            .flat_map(|&name| self.named(name).map(move |index| (name.loan, index)));
+        let open =
+            named.filter(|&(loan, index)| self.loans[loan].items[index].state == State::Open);
+        let name = |(loan, index)| Name {
+            loan,
+            record: Some(index),
+        };
+        BTreeSet::from_iter(open).into_iter().map(name).collect()
+    }
+
+    pub fn source_of(&self, record: Name) -> Option<Source> {
+        let item = self.loans[record.loan].items[record.record?];
+        self.source(item.ownership, item.offset)
+    }
+
+    /// P11: outputs are taken only if no receipt is late, stale or a repeat.
+    pub fn begin_writing(&mut self, names: &[Name], records: &[Name]) {
+        for &name in names {
+            let mut items = self.loans[name.loan].items[self.named(name)].iter();
+            let is_timely = |item: &Item| match item.state {
+                State::Open => self.is_current(item.ownership),
+                State::Writing | State::Answered(_) => true,
+                State::Expired | State::Overtaken => false,
+            };
+            assert!(
+                (items.clone().any(|it| it.state == State::Open) && items.all(is_timely))
+                    || !self.is_sure_of(name),
+                "P11: outputs were taken with {name:?}"
+            );
+        }
+        for record in records {
+            self.loans[record.loan].items[record.record.unwrap()].state = State::Writing;
+        }
+    }
+
+    /// Those of the records that still wait for their outputs settle, or go back.
+    pub fn end_writing(&mut self, records: &[Name], is_written: bool) {
+        for record in records {
+            let (loan, index) = (record.loan, record.record.unwrap());
+            let item = self.loans[loan].items[index];
+            if item.state == State::Writing && is_written {
+                self.finish(item.ownership, item.offset);
+                self.loans[loan].items[index].state = State::Answered(Verb::Ack);
+            } else if item.state == State::Writing {
+                self.send_back(loan, index, State::Answered(Verb::Nack));
+            }
+        }
+    }
+
+    pub fn is_writing(&self, ownership: usize, offset: i64) -> bool {
+        self.on_lease()
+            .any(|it| (it.ownership, it.offset, it.state) == (ownership, offset, State::Writing))
+    }
+
     pub fn extend(&mut self, name: Name, deadline: Instant) -> Option<Refusal> {
         let items = &self.loans[name.loan].items[self.named(name)];
         let stale = items
@@ -137,8 +204,9 @@ impl Ledger {
         for loan in std::mem::take(&mut self.open_loans) {
             if self.holding(loan).next().is_none() {
                 continue;
-            } else if self.loans[loan].deadline > now {
-                self.open_loans.push(loan);
+            }
+            self.open_loans.push(loan);
+            if self.loans[loan].deadline > now {
                 continue;
             }
             for index in 0..self.loans[loan].items.len() {
@@ -152,7 +220,7 @@ impl Ledger {
     /// The loan's items that hold a lane.
     pub(super) fn holding(&self, loan: usize) -> impl Iterator<Item = &Item> {
         let items = self.loans[loan].items.iter();
-        items.filter(|item| item.state == State::Open && self.is_current(item.ownership))
+        items.filter(|item| item.state.holds_lane() && self.is_current(item.ownership))
     }
 
     fn named(&self, name: Name) -> Range<usize> {
@@ -167,11 +235,17 @@ impl Ledger {
         }
         match item.state {
             State::Overtaken => return (verb != Verb::Nack).then_some(Refusal::OutOfOrder),
+            State::Writing => {
+                return (verb != Verb::Ack && name.record.is_some()).then_some(Refusal::Expired);
+            }
             State::Answered(earlier) => {
                 return (earlier != verb && name.record.is_some()).then_some(Refusal::Expired);
             }
             _ if verb == Verb::Nack => self.send_back(name.loan, index, State::Answered(verb)),
             State::Expired if self.is_behind(item) => return Some(Refusal::OutOfOrder),
+            State::Expired if self.is_writing(item.ownership, item.offset) => {
+                return Some(Refusal::Expired);
+            }
             _ if verb == Verb::Reject => {}
             State::Open => self.finish(item.ownership, item.offset),
             State::Expired => {
@@ -192,7 +266,7 @@ impl Ledger {
     /// Sends an item back and voids the answers behind it, up to where its run already went back.
     fn send_back(&mut self, loan: usize, index: usize, state: State) {
         let (first, rest) = self.loans[loan].items[index..].split_first_mut().unwrap();
-        let held_lane = std::mem::replace(&mut first.state, state) == State::Open;
+        let held_lane = std::mem::replace(&mut first.state, state).holds_lane();
         let run = rest
             .iter_mut()
             .filter(|item| (item.ownership, item.lane) == (first.ownership, first.lane))

@@ -24,6 +24,7 @@ pub(super) struct Request {
 enum Call {
     Answer(Verb),
     AckAndWatch,
+    AckWithOutputs,
     Extend(Duration),
 }
 
@@ -192,6 +193,8 @@ impl World {
             Call::Answer(Verb::Nack)
         } else if self.may_reject(names) && self.happens(|odds| odds.reject) {
             Call::Answer(Verb::Reject)
+        } else if self.rng.u8(..100) < self.plan.outputs_percent {
+            Call::AckWithOutputs
         } else if self.happens(|odds| odds.watch) {
             Call::AckAndWatch
         } else {
@@ -231,6 +234,12 @@ impl World {
             .collect();
         // The order in which a request lists its receipts must not matter.
         names.sort_by_key(|name| (name.loan, name.record.unwrap_or(usize::MAX)));
+        // After a refusal, a worker may ack with no outputs.
+        if matches!(call, Call::AckWithOutputs)
+            && (self.ack_with_outputs(&names, &receipts) || (!self.is_calm && self.rng.bool()))
+        {
+            return;
+        }
         let expected: Refused = (names.iter())
             .filter_map(|&name| Some((self.ledger.receipt(name), self.expect(name, call)?)))
             .collect();
@@ -243,6 +252,7 @@ impl World {
                 }
                 self.engine.handle_answer(self.now, &receipts, &answer)
             }
+            Call::AckWithOutputs => self.engine.handle_answer(self.now, &receipts, &Answer::Ack),
             Call::Extend(lease) => self.engine.handle_extend(self.now, &receipts, lease),
             Call::AckAndWatch => match self.engine.handle_ack_and_watch(self.now, &receipts) {
                 Ok(id) => {
@@ -269,7 +279,7 @@ impl World {
     fn expect(&mut self, name: Name, call: Call) -> Option<Refusal> {
         match call {
             Call::Answer(verb) => self.ledger.answer(name, verb),
-            Call::AckAndWatch => self.ledger.answer(name, Verb::Ack),
+            Call::AckAndWatch | Call::AckWithOutputs => self.ledger.answer(name, Verb::Ack),
             Call::Extend(lease) => self.ledger.extend(name, self.now + lease),
         }
     }

@@ -22,6 +22,7 @@ impl World {
             self.member.in_flight.is_empty(),
             "P1: two commits are in flight"
         );
+        self.check_may_commit();
         let view = self.client().view(Protocol::Eager);
         for commit in &commits {
             let (id, partition) = (&commit.partition, self.ledger.partition(&commit.partition));
@@ -46,7 +47,7 @@ impl World {
         self.after(delay, Event::CommitEnds);
     }
 
-    /// A commit that fails may have been stored all the same, for any of its partitions.
+    /// Outside a transaction, a commit that fails may have been stored all the same, for any of its partitions.
     pub(super) fn end_commit(&mut self) {
         let client = self.member.client.as_ref().unwrap();
         let is_stuck = self.coordinator.is_blocking(self.now, client);
@@ -60,7 +61,7 @@ impl World {
             .clone()
             .any(|commit| self.is_denied(&commit.partition));
         let mut is_stored = None;
-        let result = if self.coordinator.is_cut_off || is_stuck {
+        let mut result = if self.coordinator.is_cut_off || is_stuck {
             is_stored = Some(false);
             timed_out
         } else if !is_known {
@@ -79,11 +80,16 @@ impl World {
             self.excuse(true, true);
             other(CommitError::Topic("topic_authorization_failed".into()))
         } else {
-            self.note_probe(true);
             (is_stored, self.coordinator.heard_at) = (Some(true), self.now);
             Ok(())
         };
-        self.store_in_flight(is_stored);
+        match self.plan.settings.is_transactional {
+            true => result = self.end_transaction(result),
+            false => self.store_in_flight(is_stored),
+        }
+        if result.is_ok() {
+            self.note_probe(true);
+        }
         self.client().has_commit = false;
         self.tell_machine(group::Event::Committed(result));
     }
@@ -158,13 +164,13 @@ impl World {
         self.plan.is_a_topic_denied && &*id.topic == "refunds"
     }
 
+    pub(super) fn may_store(&self, commit: &Commit) -> bool {
+        commit.metadata.len() <= self.plan.metadata_limit && !self.is_denied(&commit.partition)
+    }
+
     pub(super) fn store_in_flight(&mut self, is_stored: Option<bool>) {
         for commit in std::mem::take(&mut self.member.in_flight) {
-            let fits = commit.metadata.len() <= self.plan.metadata_limit;
-            if fits
-                && !self.is_denied(&commit.partition)
-                && is_stored.unwrap_or_else(|| self.rng.bool())
-            {
+            if self.may_store(&commit) && is_stored.unwrap_or_else(|| self.rng.bool()) {
                 self.note_shapes(&commit);
                 let partition = self.ledger.partition(&commit.partition);
                 self.logs[partition].commit = Some(commit);

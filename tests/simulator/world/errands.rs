@@ -1,6 +1,6 @@
 //! Dead letters and snapshots on their way to the broker, and schemas on their way back.
 
-use pillion::engine::OverflowWrite;
+use pillion::engine::{Letter, OverflowWrite};
 use pillion::record::SchemaKey;
 
 use super::{Event, Snapshot, World, Write};
@@ -10,13 +10,10 @@ impl World {
     pub(super) fn write_letters(&mut self) {
         while let Some(letter) = self.engine.poll_letter() {
             assert!(
-                self.plan.route_of(&letter.partition).dead_letter.is_some(),
-                "P1: there is no dead-letter topic"
+                !self.plan.settings.is_transactional,
+                "P11: a dead letter outside the transaction"
             );
-            let log = &self.logs[self.ledger.partition(&letter.partition)];
-            let entry = Entry::of(letter.offset, &letter.record);
-            let ownership = self.ledger.hold(log, entry);
-            self.ledger.check_first_in_lane(log, ownership, &entry);
+            let ownership = self.hold_letter(&letter);
             let write = Write {
                 ticket: letter.ticket,
                 ownership,
@@ -24,6 +21,19 @@ impl World {
             };
             self.soon(0..150, Event::WriteEnds(write));
         }
+    }
+
+    /// Returns its ownership.
+    pub(super) fn hold_letter(&mut self, letter: &Letter) -> usize {
+        assert!(
+            self.plan.route_of(&letter.partition).dead_letter.is_some(),
+            "P1: there is no dead-letter topic"
+        );
+        let log = &self.logs[self.ledger.partition(&letter.partition)];
+        let entry = Entry::of(letter.offset, &letter.record);
+        let ownership = self.ledger.hold(log, entry);
+        self.ledger.check_first_in_lane(log, ownership, &entry);
+        ownership
     }
 
     pub(super) fn end_write(&mut self, write: Write) {

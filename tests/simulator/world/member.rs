@@ -8,6 +8,7 @@ use pillion::group::{self, Action, Command, Found, Membership, Notice, Protocol}
 use pillion::record::PartitionId;
 
 use super::handovers::Departure;
+use super::transactions::Producer;
 use super::{Event, World, clock};
 use crate::coordinator::{Client, News, Partitions, Subscription};
 use crate::plan::{Plan, draw_ordering};
@@ -17,6 +18,7 @@ pub(super) struct Member {
     machine: Membership,
     pub client: Option<Client>,
     pub in_flight: Vec<Commit>,
+    pub producer: Producer,
     /// The last answer about where to begin, and what each partition's commit then passed over.
     pub starts: BTreeMap<PartitionId, (Found, Vec<(i64, u32)>)>,
     /// The member id under which each partition's ownership began.
@@ -36,6 +38,7 @@ impl Member {
             machine: Membership::new(plan.group.clone(), now),
             client: None,
             in_flight: Vec::new(),
+            producer: Producer::default(),
             starts: BTreeMap::new(),
             owned_as: BTreeMap::new(),
             revoked_at: None,
@@ -99,6 +102,7 @@ impl World {
             }
             Some(News::Fenced) => {
                 self.member.was_fenced = true;
+                self.reach_if_open("transaction fenced");
                 self.excuse(true, true);
                 group::Event::Fenced("fenced".into())
             }
@@ -122,7 +126,9 @@ impl World {
         let protocol = self.plan.group.protocol;
         let view =
             (self.member.client.as_ref()).map_or_else(Default::default, |it| it.view(protocol));
-        for action in self.member.machine.poll(self.now, &mut self.engine, &view) {
+        let actions = self.member.machine.poll(self.now, &mut self.engine, &view);
+        self.take_outcomes();
+        for action in actions {
             self.trace(format_args!("  {action:?}"));
             self.woken.member = true;
             self.carry_out(action);
@@ -165,7 +171,7 @@ impl World {
                 );
                 self.client().answer();
             }
-            Action::Transact(_) => unreachable!("no seed is transactional"),
+            Action::Transact(step) => self.transact(step),
             Action::Commit(commits) => self.send_commit(commits),
             Action::Close => {
                 let client = self.member.client.take().expect("a client to close");
@@ -283,8 +289,16 @@ impl World {
 
     fn drop_client(&mut self) {
         self.member.client = None;
-        self.store_in_flight(self.coordinator.is_cut_off.then_some(false));
-        (self.agenda).retain(|_, event| !matches!(event, Event::CommitEnds | Event::Answer(_)));
+        match self.plan.settings.is_transactional {
+            true => self.drop_producer(),
+            false => self.store_in_flight(self.coordinator.is_cut_off.then_some(false)),
+        }
+        (self.agenda).retain(|_, event| {
+            !matches!(
+                event,
+                Event::CommitEnds | Event::TransactEnds | Event::Answer(_)
+            )
+        });
         self.coordinator.join_blocked_until = None;
     }
 
@@ -305,7 +319,10 @@ impl World {
         (self.agenda).retain(|_, event| {
             !matches!(
                 event,
-                Event::WriteEnds(_) | Event::SnapshotEnds(_) | Event::SchemaEnds(_)
+                Event::WriteEnds(_)
+                    | Event::OutputsEnd(_)
+                    | Event::SnapshotEnds(_)
+                    | Event::SchemaEnds(_)
             )
         });
         self.schemas.clear();
@@ -314,6 +331,7 @@ impl World {
             .for_each(|cursors| cursors.fill(None));
         self.paused.fill(false);
         self.watches.clear();
+        self.acks.clear();
         self.timer = None;
         // Waiting receives connect again.
         (self.woken.receivers, self.woken.member) = (pillion::engine::RouteSet::ALL, true);

@@ -39,7 +39,7 @@ impl World {
                 self.excuse(true, true);
                 self.soon(50..2_500, Event::Mend);
             }
-            Fault::AbsentPeer => self.block_join(),
+            Fault::AbsentPeer => _ = self.block_join(),
             Fault::Fence => {
                 (self.coordinator.seat, self.coordinator.is_contested) = (None, true);
                 // A pod that has not been told of this holder cannot know to keep away.
@@ -55,7 +55,15 @@ impl World {
                 self.excuse(true, true);
                 self.tell_machine(group::Event::Failed("fatal".into()));
             }
-            Fault::Stop => self.stop(),
+            Fault::Stop => {
+                let leave = self.rng.bool();
+                self.stop(leave);
+            }
+            Fault::StopBehindJoin => {
+                if !self.engine.is_committed(&self.engine.owned()) && self.block_join() {
+                    self.stop(false);
+                }
+            }
             Fault::Leave => {
                 self.expect_departure(true, revoke_timeout, REVOKE_MARGIN);
                 self.command(Command::Leave);
@@ -65,7 +73,10 @@ impl World {
                 self.expect_departure(false, revoke_timeout, REVOKE_MARGIN);
                 self.command(Command::Reconnect);
             }
-            Fault::Crash => self.restart(),
+            Fault::Crash => {
+                self.reach_if_open("transaction crashed");
+                self.restart();
+            }
             Fault::Seek => self.seek(one),
             Fault::Skip => self.skip(one),
             Fault::Pause => {
@@ -86,8 +97,8 @@ impl World {
         }
     }
 
-    fn stop(&mut self) {
-        let (leave, drain) = (self.rng.bool(), millis(&mut self.rng, 0..400));
+    fn stop(&mut self, leave: bool) {
+        let drain = millis(&mut self.rng, 0..400);
         self.expect_departure(leave, drain, COMMIT_AND_LEAVE);
         let drain_until = self.now + drain;
         let deadline = drain_until + COMMIT_AND_LEAVE;
@@ -98,18 +109,19 @@ impl World {
         }));
     }
 
-    /// Only a cooperative member still has something to commit while it joins.
-    fn block_join(&mut self) {
+    /// Only a cooperative member still has something to commit while it joins. True if it blocks.
+    fn block_join(&mut self) -> bool {
         let is_steady = (self.member.client.as_ref()).is_some_and(|client| {
             let is_subscribed = client.subscription == Subscription::Topics;
             is_subscribed && client.unanswered.is_none() && !client.has_commit
         });
-        if is_steady
+        let is_blocked = is_steady
             && self.plan.group.protocol == Protocol::Cooperative
-            && !self.member.is_departing()
-        {
+            && !self.member.is_departing();
+        if is_blocked {
             self.coordinator.join_blocked_until = Some(self.now + Duration::from_secs(9));
         }
+        is_blocked
     }
 
     /// New records follow at once, so that they take the offsets of any that were lost.
@@ -206,6 +218,9 @@ impl World {
             .engine
             .handle_skip(self.now, &log.id, entry.offset, false);
         let ownership = self.ledger.hold(log, entry);
+        if self.ledger.is_writing(ownership, entry.offset) {
+            return assert!(id.is_err(), "P11: a skip of a record with outputs");
+        }
         self.ledger.check_first_in_lane(log, ownership, &entry);
         if self.plan.route_of(&log.id).dead_letter.is_none() {
             self.ledger.finish(ownership, entry.offset);
