@@ -41,7 +41,7 @@ pub struct Passes {
     /// A partition has been assigned since the last read began, perhaps of a topic made anew.
     has_new_partition: bool,
     is_out_of_room: bool,
-    /// The whole buffer was full when it had a lane to serve, and it has got nothing since.
+    /// The whole buffer was full when it had a lane to serve, and no lane has got a record since.
     starved_at: Option<Instant>,
     trim_at: Instant,
 }
@@ -160,7 +160,7 @@ impl Passes {
         let pass = &mut self.passes[index.to_usize()];
         (pass.position, pass.obstacle) = (refill.position, None);
         pass.sated.extend(refill.sated);
-        self.starved_at = None;
+        self.starved_at.take_if(|_| refill.is_any_taken);
         pass.owe(now, refill.wasted_bytes);
         let current = self.current.as_mut();
         let Some(current) = current.filter(|it| it.ownership.index == index) else {

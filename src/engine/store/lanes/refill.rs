@@ -24,6 +24,7 @@ pub struct Refill {
     pub position: i64,
     /// Of the records that no lane took.
     pub wasted_bytes: usize,
+    pub is_any_taken: bool,
     /// The lanes that have enough for now, and will want to go on from `position`.
     pub sated: Vec<LaneId>,
 }
@@ -63,7 +64,7 @@ impl Lanes {
         records: impl Iterator<Item = Fetched>,
     ) -> Refill {
         let (mut served, mut position, mut wasted_bytes) = (Vec::new(), from, 0);
-        let mut next_claim = self.claim_from(from);
+        let (mut next_claim, mut is_any_taken) = (self.claim_from(from), false);
         for fetched in records {
             let (offset, size) = (fetched.position.offset, fetched.record.size());
             let mut keyless = None;
@@ -78,8 +79,9 @@ impl Lanes {
             });
             position = position.max(offset + 1);
             let lane = lane.filter(|_| fetched.sifted != Sifted::Unwanted);
-            if !lane.is_some_and(|id| self.offer(now, id, fetched, read_at)) {
-                wasted_bytes += size;
+            match lane.is_some_and(|id| self.offer(now, id, fetched, read_at)) {
+                true => is_any_taken = true,
+                false => wasted_bytes += size,
             }
         }
         position = position.max(end.unwrap_or(position));
@@ -101,6 +103,7 @@ impl Lanes {
         Refill {
             position,
             wasted_bytes,
+            is_any_taken,
             sated: served,
         }
     }
