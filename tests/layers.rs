@@ -32,6 +32,7 @@ const KAFKA_LAYERS: &[&[&str]] = &[
 /// And among those of `engine`.
 const ENGINE_LAYERS: &[&[&str]] = &[
     &["calls"],
+    &["outputs", "transaction"],
     &["commits", "flow", "schedule"],
     &["partition"],
     &["store"],

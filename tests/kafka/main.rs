@@ -23,6 +23,7 @@ mod leases;
 mod logs;
 mod network;
 mod old_broker;
+mod outputs;
 mod produce;
 mod properties;
 mod push;

@@ -42,3 +42,4 @@ mod silence;
 mod start_from;
 mod stopping;
 mod topics;
+mod transactions;

@@ -3,7 +3,7 @@
 use std::iter::repeat_with;
 
 use rig::{Api, Delivery, Group, Kafka, Record, Settings, Topic};
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// A lease that no test outlasts.
 pub const FOR_EVER: &str = "10m";
@@ -30,6 +30,28 @@ pub fn dead_lettering(group: &Group, topic: &Topic) -> Settings {
         .set("dead_letter.max_failures", 3)
         .set("retry.min_delay", "10ms")
         .set("retry.max_delay", "200ms")
+}
+
+/// The body of an ack that copies each of `deliveries` to `topic`.
+pub fn copying<'a>(deliveries: impl IntoIterator<Item = &'a Delivery>, topic: &Topic) -> Value {
+    let copy = |it: &'a Delivery| {
+        let output = json!({"topic": topic.name, "key": it.key, "value": it.value});
+        (&it.receipt, output)
+    };
+    let (receipts, outputs): (Vec<_>, Vec<_>) = deliveries.into_iter().map(copy).unzip();
+    json!({"receipts": receipts, "produce": outputs})
+}
+
+/// The values of a topic's committed records, as numbers, in rising order.
+pub fn numbers_in(topic: &Topic) -> Vec<u64> {
+    let mut numbers = Vec::from_iter(contents(topic).iter().map(number_of));
+    numbers.sort_unstable();
+    numbers
+}
+
+pub fn number_of(record: &Record) -> u64 {
+    let text = str::from_utf8(record.value.as_deref().unwrap());
+    text.unwrap().parse().unwrap()
 }
 
 /// Records that a careless codec would change.

@@ -16,6 +16,7 @@ pub enum Answer {
     /// 429, with `Retry-After` in seconds.
     Busy(u64),
     Status(u16),
+    Body(serde_json::Value),
     Never,
 }
 
@@ -39,6 +40,7 @@ impl Webhook {
             )
                 .into_response(),
             Answer::Status(code) => StatusCode::from_u16(code).unwrap().into_response(),
+            Answer::Body(body) => Json(body).into_response(),
             Answer::Never => std::future::pending().await,
         };
         let router = Router::new().route("/records", post(handler));

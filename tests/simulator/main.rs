@@ -15,7 +15,7 @@ use std::{env, thread};
 
 use world::World;
 
-const SEEDS: u64 = 2_500;
+const SEEDS: u64 = 4_000;
 /// Each situation must come in one of this many seeds.
 const RAREST: u64 = 400;
 

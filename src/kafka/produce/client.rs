@@ -87,7 +87,8 @@ impl Clients {
         let records = records
             .iter()
             .map(|(outgoing, batching)| (&natives[batching], *outgoing));
-        Ok((enqueue(records, Some(room)).await).expect("a call reports when it is dropped"))
+        Ok((enqueue(records, Until::All { _room: room }).await)
+            .expect("a call reports when it is dropped"))
     }
 
     /// The producer, made anew after a fatal error or a change of certificates.
@@ -126,17 +127,26 @@ pub fn create(settings: &ClientConfig, security: &Security) -> Result<Native, St
     Ok(native)
 }
 
+/// What a call waits for.
+pub enum Until {
+    All {
+        _room: Room,
+    },
+    /// In a transaction, the records behind a refused batch can linger until their timeout. Those
+    /// without a result count as purged.
+    FirstRefusal,
+}
+
 /// Hands each record to its producer. The results come together, in the same order.
 pub fn enqueue<'a>(
     records: impl ExactSizeIterator<Item = (&'a Native, &'a Outgoing)>,
-    room: Option<Room>,
+    until: Until,
 ) -> oneshot::Receiver<Vec<Placed>> {
     let (report, reported) = oneshot::channel();
     let results = vec![Err(Failure::Kafka(RDKafkaErrorCode::PurgeQueue)); records.len()];
     let call = Arc::new(Call {
-        results: Mutex::new(results),
-        report: Some(report),
-        _room: room,
+        awaited: Mutex::new(Some((results, report))),
+        until,
     });
     for (index, (native, outgoing)) in records.enumerate() {
         let parts = outgoing.record.parts();
@@ -149,7 +159,7 @@ pub fn enqueue<'a>(
         record.headers =
             (headers.peek().is_some()).then(|| headers.fold(OwnedHeaders::new(), add_header));
         if let Err((error, _)) = native.send(record) {
-            lock(&call.results)[index] = Err(Failure::Kafka(code_of(&error)));
+            call.note(index, Err(Failure::Kafka(code_of(&error))));
         }
     }
     reported
@@ -264,16 +274,32 @@ impl fmt::Display for Failure {
 /// One `send`. Each queued record holds it, so it is dropped when the last has its result. It keeps
 /// its room in the queue until then, even if the caller has hung up.
 pub struct Call {
-    results: Mutex<Vec<Placed>>,
-    report: Option<oneshot::Sender<Vec<Placed>>>,
-    _room: Option<Room>,
+    awaited: Mutex<Option<Awaited>>,
+    until: Until,
+}
+
+type Awaited = (Vec<Placed>, oneshot::Sender<Vec<Placed>>);
+
+impl Call {
+    fn note(&self, index: usize, result: Placed) {
+        if let Some((results, _)) = &mut *lock(&self.awaited) {
+            results[index] = result;
+        }
+        if matches!(self.until, Until::FirstRefusal) && result.is_err_and(Failure::is_lasting) {
+            self.report();
+        }
+    }
+
+    fn report(&self) {
+        if let Some((results, report)) = lock(&self.awaited).take() {
+            let _ = report.send(results);
+        }
+    }
 }
 
 impl Drop for Call {
     fn drop(&mut self) {
-        if let Some(report) = self.report.take() {
-            let _ = report.send(std::mem::take(&mut lock(&self.results)));
-        }
+        self.report();
     }
 }
 
@@ -299,9 +325,10 @@ impl ProducerContext for Reports {
     type DeliveryOpaque = Box<(Arc<Call>, usize)>;
 
     fn delivery(&self, result: &DeliveryResult<'_>, place: Self::DeliveryOpaque) {
-        lock(&place.0.results)[place.1] = match result {
+        let result = match result {
             Ok(message) => Ok((message.partition(), message.offset())),
             Err((error, _)) => Err(Failure::Kafka(code_of(error))),
         };
+        place.0.note(place.1, result);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rdkafka::TopicPartitionList;
@@ -10,7 +10,7 @@ use rdkafka::error::RDKafkaErrorCode;
 use rdkafka::producer::Producer as _;
 
 use super::chunks::{Chunks, Numbered};
-use super::client::{self, Failure, Native};
+use super::client::{self, Failure, Native, Until};
 use super::dead_letters::{self, DeadLetters};
 use crate::config::Config;
 use crate::engine::{Commit, Content, Reason, Write, WriteError, WriteId};
@@ -160,9 +160,8 @@ impl Transactions {
         member: Arc<Identity>,
     ) -> Result<(), NotCommitted> {
         self.prepare().map_err(NotCommitted::NoProducer)?;
-        let timeout = self.config.commit.transaction_timeout;
-        let sent = (self.begin())
-            .and_then(|_| self.call(Call::SendOffsets(&offsets_of(commits), &member), timeout));
+        let sent =
+            (self.begin()).and_then(|_| self.send_offsets(offsets_of(commits), member.clone()));
         if let Err(Error { code, .. }) = sent {
             self.end(is_rebalance(code) || code == RDKafkaErrorCode::OffsetMetadataTooLarge);
             return Err(NotCommitted::Kafka(code));
@@ -205,10 +204,7 @@ impl Transactions {
             .map_err(failed)?
             .filter(|it| it.at.elapsed() < MARKERS_TIME)
         {
-            match self.call(
-                Call::SendOffsets(&last.part, &last.member),
-                self.config.commit.transaction_timeout,
-            ) {
+            match self.send_offsets(last.part, last.member) {
                 Err(error) if is_rebalance(error.code) => {
                     return Err(WriteError::Refused(Vec::new()));
                 }
@@ -223,12 +219,17 @@ impl Transactions {
         while let rest @ [_, ..] = &numbered[places.len()..] {
             let chunk = &rest[..self.chunks.next_len(rest)];
             let native = &self.producer().native;
-            let sent = client::enqueue(chunk.iter().map(|(_, it)| (native, *it)), None);
+            let records = chunk.iter().map(|(_, it)| (native, *it));
+            let sent = client::enqueue(records, Until::FirstRefusal);
             let results = sent
                 .blocking_recv()
                 .expect("a call reports when it is dropped");
             if results.iter().any(Result::is_err) {
-                return Err(self.blame(&numbered, chunk, &results));
+                let error = self.blame(&numbered, chunk, &results);
+                // A refused batch leaves a gap in its partition's sequence numbers, on which this
+                // producer's next transaction would fail.
+                self.end(false);
+                return Err(error);
             }
             places.extend(results.into_iter().flatten());
         }
@@ -329,6 +330,28 @@ impl Transactions {
                 false => self.drop_producer(),
             }
         }
+    }
+
+    /// librdkafka leaves this call's timeout to the request, and can lose the request when the
+    /// group's coordinator moves. So a thread makes the call, and is left behind if it hangs.
+    fn send_offsets(
+        &mut self,
+        offsets: TopicPartitionList,
+        member: Arc<Identity>,
+    ) -> Result<(), Error> {
+        let timeout = self.config.commit.transaction_timeout;
+        let (native, (reply, sent)) = (self.producer().native.clone(), mpsc::channel());
+        std::thread::spawn(move || {
+            let call = Call::SendOffsets(&offsets, &member);
+            let _ = reply.send(transaction::call(native.client(), call, timeout));
+        });
+        sent.recv_timeout(timeout).unwrap_or_else(|_| {
+            Err(Error {
+                code: RDKafkaErrorCode::OperationTimedOut,
+                detail: "the group's coordinator did not take the offsets in time".into(),
+                is_retriable: false,
+            })
+        })
     }
 
     fn call(&mut self, call: Call<'_>, timeout: Duration) -> Result<(), Error> {

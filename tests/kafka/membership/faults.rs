@@ -3,6 +3,7 @@
 //! and `PILLION_SOAK_SEED` picks the schedule.
 
 mod audit;
+mod transforms;
 
 use std::env;
 use std::thread;
@@ -42,14 +43,24 @@ const FAULTS: [Fault; 8] = [
 
 #[test]
 fn faults_lose_nothing_rewind_nothing_and_explain_every_duplicate() {
+    let mut cluster = Cluster::builder().nodes(3).start();
+    let mut victims = Protocol::ALL
+        .map(|protocol| Victim::start(protocol, Fleet::on(&cluster.topic(6), protocol, SESSION)));
+    let loads = victims.each_ref().map(|victim| victim.fleet.load());
+    run_schedule(&mut cluster, &mut victims, || true);
+    drop(loads);
+    for victim in &mut victims {
+        print!("{:?}: ", victim.protocol);
+        audit::check(&mut victim.fleet, &victim.incidents);
+    }
+}
+
+/// Strikes groups that are under load, in rounds. After each they must flow again.
+fn run_schedule(cluster: &mut Cluster, victims: &mut [Victim], is_enough: impl Fn() -> bool) {
     let soak = number_from("PILLION_SOAK_SECONDS").map(Duration::from_secs);
     let seed = number_from("PILLION_SOAK_SEED").unwrap_or(soak.map_or(1, |_| fastrand::u64(..)));
     println!("PILLION_SOAK_SEED={seed}");
     let mut rng = Rng::with_seed(seed);
-
-    let mut cluster = Cluster::builder().nodes(3).start();
-    let mut victims = Protocol::ALL.map(|protocol| Victim::start(&cluster, protocol));
-    let loads = victims.each_ref().map(|victim| victim.fleet.load());
     let start = Instant::now();
     loop {
         let mut round = FAULTS;
@@ -58,21 +69,15 @@ fn faults_lose_nothing_rewind_nothing_and_explain_every_duplicate() {
             // Too short to recover in, so faults overlap.
             thread::sleep(Duration::from_millis(rng.u64(..2_000)));
             println!("{:>6.1?} {fault:?}", start.elapsed());
-            strike(fault, rng.u32(..) as usize, &mut cluster, &mut victims);
+            strike(fault, rng.u32(..) as usize, cluster, victims);
         }
-        for Victim { fleet, .. } in &mut victims {
+        for Victim { fleet, .. } in &mut *victims {
             fleet.wait_until_balanced();
             fleet.wait_until_flowing();
         }
-        if start.elapsed() >= soak.unwrap_or_default() {
+        if start.elapsed() >= soak.unwrap_or_default() && is_enough() {
             break;
         }
-    }
-
-    drop(loads);
-    for victim in &mut victims {
-        print!("{:?}: ", victim.protocol);
-        audit::check(&mut victim.fleet, &victim.incidents);
     }
 }
 
@@ -134,8 +139,7 @@ struct Victim {
 }
 
 impl Victim {
-    fn start(cluster: &Cluster, protocol: Protocol) -> Self {
-        let mut fleet = Fleet::on(&cluster.topic(6), protocol, SESSION);
+    fn start(protocol: Protocol, mut fleet: Fleet) -> Self {
         fleet.scale_up_to(PODS);
         Self {
             protocol,

@@ -10,7 +10,7 @@ use rig::{
     Group, Kafka, Proxy, Settings, Sidecar, Signal, Topic, wait_for, wait_for_eq, wait_until,
 };
 
-use super::load::{App, Load};
+use super::load::{App, Job, Load, ack_slowly};
 use crate::ledger::Ledger;
 
 /// Longer than any step of a test, so nothing that a test sees comes from a session's end.
@@ -115,6 +115,8 @@ pub struct Fleet {
     pub group: Group,
     pub ledger: Arc<Ledger>,
     pub pods: Vec<Pod>,
+    /// For the apps of pods that are yet to be added.
+    pub job: Job,
     settings: Settings,
 }
 
@@ -132,6 +134,7 @@ impl Fleet {
             group,
             ledger: Arc::default(),
             pods: Vec::new(),
+            job: Arc::new(ack_slowly),
         }
     }
 
@@ -146,7 +149,7 @@ impl Fleet {
     /// Adds a pod and waits for nothing.
     pub fn spawn(&mut self, name: &str) {
         let sidecar = self.settings.clone().pod(name).spawn();
-        let app = App::start(sidecar.api.clone(), Arc::clone(&self.ledger));
+        let app = App::start(sidecar.api.clone(), self.ledger.clone(), self.job.clone());
         let name = name.to_owned();
         self.pods.push(Pod { name, sidecar, app });
     }

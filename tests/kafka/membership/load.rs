@@ -45,20 +45,30 @@ impl Drop for Repeating {
     }
 }
 
-/// Writes about 40 records a second to each partition.
 pub struct Load(Repeating);
 
 impl Load {
+    /// Writes `per_step` of `records` at a time.
+    pub fn of(
+        topic: &Topic,
+        mut records: impl Iterator<Item = Record> + Send + 'static,
+        per_step: usize,
+    ) -> Self {
+        let topic = topic.clone();
+        Self(Repeating::start(move || {
+            topic.produce(records.by_ref().take(per_step));
+            thread::sleep(STEP);
+        }))
+    }
+
+    /// Writes about 40 records a second to each partition.
     pub fn start(topic: &Topic) -> Self {
-        let (topic, partitions) = (topic.clone(), topic.partitions());
-        let mut records = (0..).map(move |n| {
+        let partitions = topic.partitions();
+        let records = (0..).map(move |n| {
             let key = n % (partitions * KEYS_PER_PARTITION);
             Record::new(format!("key-{key}"), n.to_string()).partition(n % partitions)
         });
-        Self(Repeating::start(move || {
-            topic.produce(records.by_ref().take(2 * partitions as usize));
-            thread::sleep(STEP);
-        }))
+        Self::of(topic, records, 2 * partitions as usize)
     }
 
     pub fn stop(mut self) {
@@ -66,21 +76,26 @@ impl Load {
     }
 }
 
-/// The app beside one run of a sidecar. It notes each record, works on it and acks it.
+/// What an app does with a batch. Gives the number of records acked, or `None` if the sidecar is
+/// down.
+pub type Job = Arc<dyn Fn(&Api, Batch) -> Option<usize> + Send + Sync>;
+
+/// The app beside one run of a sidecar. It notes each record, and does its job.
 pub struct App {
     pub run: Run,
     api: Api,
+    job: Job,
     ledger: Arc<Ledger>,
     worker: Repeating,
 }
 
 impl App {
-    pub fn start(api: Api, ledger: Arc<Ledger>) -> Self {
+    pub fn start(api: Api, ledger: Arc<Ledger>, job: Job) -> Self {
         let run = ledger.begin_run();
         let worker = Repeating::start({
-            let (api, ledger) = (api.clone(), Arc::clone(&ledger));
+            let (api, ledger, job) = (api.clone(), Arc::clone(&ledger), Arc::clone(&job));
             move || {
-                if work(&api, &ledger, run).is_none() {
+                if work(&api, &ledger, run, &job).is_none() {
                     thread::sleep(STEP);
                 }
             }
@@ -88,6 +103,7 @@ impl App {
         Self {
             run,
             api,
+            job,
             ledger,
             worker,
         }
@@ -100,22 +116,25 @@ impl App {
 
     /// The app for the sidecar's next run.
     pub fn successor(&self) -> Self {
-        Self::start(self.api.clone(), Arc::clone(&self.ledger))
+        Self::start(self.api.clone(), self.ledger.clone(), self.job.clone())
     }
 }
 
 /// One batch; `None` if the sidecar is down or stopping.
-fn work(api: &Api, ledger: &Ledger, run: Run) -> Option<()> {
+fn work(api: &Api, ledger: &Ledger, run: Run, job: &Job) -> Option<()> {
     let reply = api.try_post("/v1/receive", json!({"wait_ms": 250})).ok()?;
     let batch: Batch = (reply.status != 503).then(|| reply.ok())?;
-    if let Some(receipt) = batch.receipt {
+    if !batch.records.is_empty() {
         ledger.note_deliveries(run, &batch.records);
-        // So that most signals and revokes find a lease open.
-        thread::sleep(STEP);
-        let reply = api.try_post("/v1/ack", json!({"receipts": [receipt]}));
-        if reply.ok()?.ok::<serde_json::Value>()["refused"] == json!([]) {
-            ledger.note_acks(run, batch.records.len());
-        }
+        ledger.note_acks(run, job(api, batch)?);
     }
     Some(())
+}
+
+pub fn ack_slowly(api: &Api, batch: Batch) -> Option<usize> {
+    // So that most signals and revokes find a lease open.
+    thread::sleep(STEP);
+    let reply = api.try_post("/v1/ack", json!({"receipts": [batch.receipt]}));
+    let is_taken = reply.ok()?.ok::<serde_json::Value>()["refused"] == json!([]);
+    Some(if is_taken { batch.records.len() } else { 0 })
 }

@@ -219,3 +219,16 @@ fn a_missing_topic_fails_and_a_missing_dead_letter_topic_warns() {
     let settings = settings.set("dead_letter.topic", "Write-{topic}");
     assert_finds(&settings, "WARNING", "dead-letter topic Write-");
 }
+
+#[test]
+fn it_tries_the_acl_of_the_transactional_id() {
+    let group = BROKER.group();
+    let settings = limited(&group).set("commit.transactional", true);
+    assert_fails(settings.clone(), "grant it Write on the transactional ids");
+    BROKER.add_acl(&format!(
+        "--allow-principal User:{LIMITED_USER} --operation Write \
+         --resource-pattern-type prefixed --transactional-id {}/",
+        group.name
+    ));
+    assert_finds(&settings, "ok", "transactional id");
+}
