@@ -40,6 +40,7 @@ fn faults_leave_each_output_and_dead_letter_once_and_in_order() {
         fleet.set("commit.transactional", true);
         fleet.set("produce.topics", &sink.outputs.name);
         fleet.set("dead_letter.topic", &sink.dead_letters.name);
+        fleet.set("delivery.max_per_lane", 20);
         // Only a reject makes a dead letter.
         fleet.set("dead_letter.max_failures", 100);
         let sink = sink.clone();
