@@ -87,6 +87,7 @@ pub struct NewRecord<'a> {
 pub enum BadRecord {
     Invalid(String),
     TopicNotAllowed(String),
+    #[cfg_attr(not(feature = "schema"), expect(dead_code))]
     RegistryDown(String),
 }
 
