@@ -21,8 +21,8 @@ const LAYERS: &[&[&str]] = &[
 
 /// The same, among the parts of `kafka`.
 const KAFKA_LAYERS: &[&[&str]] = &[
-    &["member", "operator"],
-    &["embedded", "fetch", "inspect", "produce"],
+    &["inspect", "member", "operator"],
+    &["embedded", "fetch", "produce"],
     &["lookup"],
     &["security"],
     &["client"],

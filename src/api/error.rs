@@ -7,8 +7,8 @@ use serde::Serialize;
 use utoipa::openapi::{Content, OpenApi, Ref, ResponseBuilder};
 use utoipa::{PartialSchema, ToSchema};
 
+use crate::delivery::body::BadRecord;
 use crate::delivery::body::shape::RefusedReceipt;
-use crate::delivery::produce::BadRecord;
 use crate::engine::{NotStored, NotWritten};
 use crate::hub::Stopping;
 

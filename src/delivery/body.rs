@@ -11,13 +11,20 @@ use base64::Engine as _;
 use serde_json::value::RawValue;
 
 pub(super) use self::fields::Fields;
-use super::produce::BadRecord;
 use crate::config::{Config, Format};
 use crate::engine::{Batch, Reason, SchemasOf};
 use crate::json;
 use crate::metrics::Metrics;
 use crate::plumbing::Throttle;
 use crate::record::{Field, Frame, Record, SchemaKey, SchemaName};
+
+/// Why nothing was written. Each has a message for the app.
+pub enum BadRecord {
+    Invalid(String),
+    TopicNotAllowed(String),
+    #[cfg_attr(not(feature = "schema"), expect(dead_code))]
+    RegistryDown(String),
+}
 
 /// Room for a record's field names, receipt and numbers.
 const RECORD_ENVELOPE_BYTES: usize = 208;

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::Lender;
 use super::body::shape::{Encoding, Header};
-use super::body::{decode_base64, decode_field};
+use super::body::{BadRecord, decode_base64, decode_field};
 use super::errands::ANY_ROUTE;
 use super::spans::Span;
 use super::trace::TraceContext;
@@ -81,14 +81,6 @@ pub struct NewRecord<'a> {
     #[serde(rename = "value_schema_guid")]
     #[schema(value_type = Value, required = false)]
     _value_schema_guid: Option<IgnoredAny>,
-}
-
-/// Why nothing was written. Each has a message for the app.
-pub enum BadRecord {
-    Invalid(String),
-    TopicNotAllowed(String),
-    #[cfg_attr(not(feature = "schema"), expect(dead_code))]
-    RegistryDown(String),
 }
 
 impl NewRecord<'_> {

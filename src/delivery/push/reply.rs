@@ -11,7 +11,8 @@ use serde::Deserialize;
 
 use super::{Push, Sent, dapr};
 use crate::config::{DELAY_MAX, PushFormat};
-use crate::delivery::produce::{BadRecord, NewRecord};
+use crate::delivery::body::BadRecord;
+use crate::delivery::produce::NewRecord;
 use crate::delivery::spans::Span;
 use crate::delivery::{BODY_BYTES_MAX, Unread, reason_from};
 use crate::engine::{Answer, Decline, DeclineKind, Reason, Receipt};
