@@ -34,16 +34,22 @@ impl Subscription {
                 subscription.names.push(entry.clone());
             }
         }
-        subscription.names.sort();
-        subscription.names.dedup();
+        subscription.drop_repeats();
         Ok(subscription)
     }
 
     pub fn extend(&mut self, other: &Self) {
         self.names.extend_from_slice(&other.names);
         self.patterns.extend_from_slice(&other.patterns);
+        self.drop_repeats();
+    }
+
+    /// librdkafka refuses a subscription that has an entry twice.
+    fn drop_repeats(&mut self) {
         self.names.sort();
         self.names.dedup();
+        self.patterns.sort_by(|a, b| a.as_str().cmp(b.as_str()));
+        self.patterns.dedup_by(|a, b| a.as_str() == b.as_str());
     }
 
     pub fn names(&self) -> &[String] {
@@ -132,6 +138,15 @@ pub fn check_name(name: &str) -> Result<(), String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_entry_that_is_given_twice_counts_once() {
+        let entries = ["^b", "a", "^c", "^b", "a"].map(String::from);
+        let mut subscription = Subscription::parse(&entries).unwrap();
+        subscription.extend(&subscription.clone());
+        assert_eq!(subscription.names(), ["a"]);
+        assert_eq!(Vec::from_iter(subscription.patterns()), ["^b", "^c"]);
+    }
 
     #[test]
     fn a_pattern_that_librdkafka_would_read_differently_is_refused() {
