@@ -55,7 +55,7 @@ pub struct AckRequest<'a> {
     receipts: Receipts,
     /// Reply only once the broker has stored every one.
     wait_for_commit: Option<bool>,
-    /// Records to write, only if every receipt is taken.
+    /// Records to write, as in `/v1/produce`, only if every receipt is taken. Needs a receipt.
     #[serde(borrow)]
     #[schema(max_items = 100_000)]
     produce: Option<Vec<NewRecord<'a>>>,
