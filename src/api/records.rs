@@ -192,36 +192,28 @@ pub async fn ack(
         produce,
     } = body::parse(&body)?;
     let must_commit = wait_for_commit == Some(true);
-    let outputs = match produce.as_deref() {
-        None | Some([]) if !must_commit => {
-            let produced = produce.map(|_| Vec::new());
+    let mut produced = produce.as_ref().map(|_| Vec::new());
+    let outputs = match produce.filter(|records| !records.is_empty()) {
+        None if !must_commit => {
             return Ok(Json(Answered {
                 produced,
                 ..answer(&api, &receipts, &Answer::Ack)
             }));
         }
-        None | Some([]) => None,
+        None => None,
         Some(_) if receipts.0.is_empty() => {
             return Err(bad_request(
                 "receipts: is empty; write records that ack nothing with /v1/produce",
             ));
         }
-        Some(records) => Some(api.lender.pack("produce", records, trace).await?),
+        Some(records) => Some(api.lender.pack("produce", &records, trace).await?),
     };
-    let mut produced = produce.map(|_| Vec::new());
     drop(body);
     let is_committed = outputs.is_some() && api.config.commit.transactional;
     if let Some(outputs) = outputs {
-        let places = api
-            .lender
-            .ack_with_outputs(&receipts.0, outputs)
-            .await?
-            .into_iter();
-        produced = Some(
-            places
-                .map(|(partition, offset)| Place { partition, offset })
-                .collect(),
-        );
+        let places = api.lender.ack_with_outputs(&receipts.0, outputs).await?;
+        let place = |(partition, offset)| Place { partition, offset };
+        produced = Some(places.into_iter().map(place).collect());
     }
     if must_commit && !is_committed {
         api.lender.ack_and_commit(&receipts.0).await?;
