@@ -114,16 +114,14 @@ impl Lender {
 
     /// A route that has no dead-letter topic, if one of the receipts is of such a route or all are so.
     pub fn route_without_dead_letters(&self, receipts: &[Receipt]) -> Option<&Route> {
-        let (routes, lacks) = (&self.config.routes, |it: &&Route| {
-            it.dead_letter.topic.is_none()
-        });
+        let routes = &self.config.routes;
+        let lacks = |route: &&Route| route.dead_letter.topic.is_none();
+        let first = routes.iter().find(lacks)?;
         let named = self.hub.with(|engine, _| {
             let named = receipts.iter().filter_map(|&it| engine.route_of(it));
             named.map(|id| &routes[id.0]).find(lacks)
         });
-        named.or(routes
-            .first()
-            .filter(|_| routes.iter().all(|it| lacks(&it))))
+        named.or(routes.iter().all(|it| lacks(&it)).then_some(first))
     }
 
     /// Settles the record at `offset`, or passes over what cannot be read there, and commits.
