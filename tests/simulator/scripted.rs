@@ -106,6 +106,11 @@ struct Script {
 }
 
 impl Script {
+    fn first_lane(&mut self) -> pillion::engine::LaneReport {
+        let mut snapshot = self.engine.snapshot(self.now);
+        snapshot.partitions.remove(0).lanes.remove(0)
+    }
+
     /// Partition 0 holds one record for each of `keys`, from offset 0. `-` is a null key.
     fn new(keys: &str) -> Self {
         Self::with(defaults(), keys)

@@ -64,13 +64,7 @@ fn with_no_dead_letter_topic_the_other_records_get_through_between_its_tries() {
         script.restart(settings(None));
     }
     assert!(acked.contains(&999));
-    let oldest = script
-        .engine
-        .snapshot(script.now)
-        .partitions
-        .remove(0)
-        .lanes
-        .remove(0);
+    let oldest = script.first_lane();
     assert_eq!((oldest.offset, oldest.failures), (500, 1));
 }
 

@@ -89,13 +89,7 @@ fn a_record_comes_when_its_delay_is_over_and_holds_up_only_its_lane() {
     let batch = script.take(RUNS, &[1, 4]);
     script.ack(batch);
 
-    let lane = script
-        .engine
-        .snapshot(script.now)
-        .partitions
-        .remove(0)
-        .lanes
-        .remove(0);
+    let lane = script.first_lane();
     assert!(matches!(lane.wait, Wait::Delay(left) if left > 59 * MINUTE));
     script.commit_point();
     let heads = metadata_of(script.stored.as_ref().unwrap()).progress.heads;
